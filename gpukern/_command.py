@@ -1,0 +1,58 @@
+"""The `gpukern` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import __version__, _nvml, _selftest
+from ._keys import STREAM_VERSION
+from .backends import backend, use_backend, why_chosen
+from .backends.cuda import runtime
+
+
+def info() -> int:
+    """Print the backend, why it was chosen, and the GPUs."""
+    print(f"gpukern {__version__}, stream version {STREAM_VERSION}, NumPy {np.__version__}")
+    name = backend()
+    print(f"backend: {name} ({why_chosen()})")
+    gpus = _nvml.gpus()
+    in_use = [gpu["pci_bus_id"] for gpu in _nvml.gpus(runtime.pci_bus_id())] if name == "cuda" else []
+    for gpu in gpus:
+        print(
+            "GPU: {name}, {memory_mib} MiB, compute capability {compute_capability}, driver {driver}, "
+            "bus {pci_bus_id}".format(**gpu) + (" (in use)" if gpu["pci_bus_id"] in in_use else "")
+        )
+    if not gpus:
+        print("GPU: none that NVML can see")
+    return 0
+
+
+def selftest() -> int:
+    """Check that the backend gives the pinned bits. Exits with 1 on a mismatch."""
+    name, pinned, cases = backend(), _selftest.pinned(), _selftest.cases()
+    mismatches = 0
+    with use_backend(name):
+        for case, call in cases.items():
+            got = _selftest.digest(call())
+            if got != pinned.get(case):
+                mismatches += 1
+                print(f"MISMATCH {case}: got {got}, pinned {pinned.get(case)}")
+    print(f"{name}: {len(cases) - mismatches} of {len(cases)} results match stream version {STREAM_VERSION}")
+    return 1 if mismatches else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="gpukern", epilog="GPUKERN_BACKEND=cuda or numpy forces a backend.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for command in (info, selftest):
+        commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__).set_defaults(run=command)
+    run = parser.parse_args(argv).run
+    try:
+        backend()
+    except (RuntimeError, ValueError) as error:
+        print(f"gpukern: {error}", file=sys.stderr)
+        return 2
+    return int(run())

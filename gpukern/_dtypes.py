@@ -1,0 +1,49 @@
+"""The dtypes that gpukern reads and writes."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype[Any]
+
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
+INT8: DType = np.dtype(np.int8)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+
+UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+SIGNED: dict[int, DType] = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+
+
+class DTypeSet(frozenset[DType]):
+    """The dtypes that an argument accepts, and how an error message calls them."""
+
+    description: str
+    by_name: dict[str, DType]
+
+    def __new__(cls, description: str, *dtypes: DType) -> "DTypeSet":
+        self = super().__new__(cls, dtypes)
+        self.description = description
+        self.by_name = {dtype.name: dtype for dtype in dtypes}
+        return self
+
+
+FLOATS = DTypeSet("float16, bfloat16, float32 or float64", FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+INTEGERS = DTypeSet("an integer type", *SIGNED.values(), *UNSIGNED.values())
+WITHIN_INT64 = DTypeSet("an integer type other than uint64", *(INTEGERS - {UINT64}))
+REALS = DTypeSet("float16, bfloat16, float32, float64 or an integer type", *FLOATS, *INTEGERS)
+
+LARGEST_FLOAT = float(np.finfo(np.float64).max)
+
+
+def wide(dtype: DType) -> DType:
+    """The float type that holds any value of `dtype` exactly (64-bit integers: to 53 bits)."""
+    return FLOAT32 if dtype.itemsize <= 4 and dtype in FLOATS else FLOAT64

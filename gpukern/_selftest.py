@@ -1,0 +1,119 @@
+"""Seeded calls that reach every kernel, and the digests that pin their results."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from . import boosting, calibration, init, random, rounding
+from ._dtypes import BFLOAT16
+from ._keys import Generator, Key
+from .backends import owner_of
+
+_KEY = Key(0x0123456789ABCDEF, 2**40 + 5, "selftest")
+_FAR = 2**33 + 3
+_SEEDED: dict[str, Any] = {"rng": _KEY, "offset": _FAR}
+
+
+def _values(*shape: int, dtype: Any = np.float32, octaves: int = 8) -> np.ndarray:
+    """Positive inputs made by exact arithmetic, so that they are the same on every machine."""
+    mixed = np.arange(1, np.prod(shape) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> 29) * np.uint64(0xBF58476D1CE4E5B9)
+    exponent = (mixed >> 20 & 0xFFFF).astype(np.int32) % octaves - octaves // 2 - 21
+    return np.ldexp((mixed >> 44 | 2**20).astype(np.float64), exponent).astype(dtype).reshape(shape)
+
+
+def _signed(count: int, dtype: Any = np.float32, octaves: int = 8) -> np.ndarray:
+    values = _values(count, dtype=dtype, octaves=octaves)
+    values[::3] *= -1
+    return values
+
+
+def _sampler_cases() -> Iterator[tuple[str, Callable[[], Any]]]:
+    call = functools.partial
+    yield "philox4x32", call(random.philox4x32, np.arange(400, dtype=np.uint32).reshape(100, 4), [1, 2])
+    yield "bits", call(random.bits, 1001, **_SEEDED)
+    yield "spawn", lambda: [random.bits(4, rng=child) for child in Generator(5).spawn(2)]
+    yield "integers", call(random.integers, -(2**62), 2**62 + 2**61, 1001, **_SEEDED)
+    for dtype in ("float32", "float64", "bfloat16"):
+        yield f"uniform {dtype}", call(random.uniform, -0.3, 0.7, 1001, dtype=dtype, **_SEEDED)
+    for dtype in ("float32", "float64", "float16"):
+        yield f"normal {dtype}", call(random.normal, 0.5, 2.0, 1001, dtype=dtype, **_SEEDED)
+    for dtype in ("float32", "float64"):
+        for log in (False, True):
+            shapes = _values(2001, dtype=dtype, octaves=30)
+            yield f"gamma {dtype} log={log}", call(random.gamma, shapes, 1.5, log=log, **_SEEDED)
+    yield "dirichlet short", call(random.dirichlet, _values(50, 7), **_SEEDED)
+    yield "dirichlet long", call(random.dirichlet, _values(2, 4099, dtype=np.float64), log=True, **_SEEDED)
+    for rows, length, draws, replacement in (
+        (200, 13, 1, False),
+        (3, 2500, 2, True),
+        (2, 2500, 300, True),
+        (50, 13, 5, False),
+        (2, 2500, 20, False),
+        (1, 2500, 600, False),
+    ):
+        name = f"multinomial {rows}x{length} draws={draws} replacement={replacement}"
+        yield name, call(random.multinomial, _values(rows, length), draws, replacement, **_SEEDED)
+
+
+def _rounding_cases() -> Iterator[tuple[str, Callable[[], Any]]]:
+    for source, target, octaves in (
+        (np.float32, "bfloat16", 250),
+        (np.float32, "float16", 56),
+        (BFLOAT16, "float8_e4m3fn", 24),
+        (np.float32, "float8_e5m2", 40),
+        (np.float64, "float32", 300),
+        (np.float32, "int8", 18),
+    ):
+        x = _signed(1001, source, octaves)
+        yield f"stochastic_round {target}", functools.partial(rounding.stochastic_round, x, target, **_SEEDED)
+
+
+def _calibrate() -> Any:
+    counts, edges = calibration.histogram(_signed(20_000), 1001, (-16, 16))
+    return counts, edges, calibration.entropy_curve(counts, edges, 31), calibration.entropy_threshold(counts, edges, 31)
+
+
+def _discretize() -> Any:
+    result = boosting.discretize_gradients(_signed(1001), _values(1001), num_bins=16, **_SEEDED)
+    return result.packed, result.gradient_scale, result.hessian_scale
+
+
+def _leaves() -> Any:
+    sums = boosting.leaf_sums(_signed(1001, octaves=100), _values(1001), np.arange(1001) % 7, 7)
+    return sums.merge(sums).outputs(0.5, 1.0), boosting.histogram_bits(np.arange(0, 20_000, 50))
+
+
+def _initialize(initializer: init.Initializer) -> Any:
+    parameters = {name: np.zeros((6, 5, 4, 3), np.float32) for name in ("weight", "gamma", "upsampling")}
+    parameters["weight_quantize"] = np.zeros(100, np.int8)
+    return list(init.initialize(parameters, initializer, rng=_KEY).values())
+
+
+def cases() -> dict[str, Callable[[], Any]]:
+    return {
+        **dict(_sampler_cases()),
+        **dict(_rounding_cases()),
+        "calibration": _calibrate,
+        "discretize_gradients": _discretize,
+        "leaves": _leaves,
+        "init Xavier": functools.partial(_initialize, init.Xavier("uniform")),
+        "init MSRAPrelu": functools.partial(_initialize, init.MSRAPrelu()),
+    }
+
+
+def digest(result: Any) -> str:
+    if isinstance(result, tuple | list):
+        return hashlib.sha256("".join(map(digest, result)).encode()).hexdigest()[:16]
+    owner = owner_of(result)
+    array = np.asarray(owner.memory.download(result) if owner else result)
+    return hashlib.sha256(str(array.shape).encode() + array.tobytes()).hexdigest()[:16]
+
+
+def pinned() -> dict[str, str]:
+    return json.loads(resources.files("gpukern").joinpath("digests.json").read_text())

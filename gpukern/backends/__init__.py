@@ -1,0 +1,119 @@
+"""Which backend runs a call."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _arguments as arguments
+from .. import _nvml
+from .cuda import CudaBackend, runtime
+from .interface import Backend
+from .numpy import NumpyBackend
+
+VARIABLE = "GPUKERN_BACKEND"
+HOST: Backend = NumpyBackend()
+
+_forced: contextvars.ContextVar[str | None] = contextvars.ContextVar("gpukern_backend", default=None)
+
+
+@functools.cache
+def _cuda_on(device: int) -> Backend:
+    return CudaBackend("cuda", runtime.CupyRuntime(device))
+
+
+def _cuda() -> Backend:
+    if reason := runtime.why_unusable():
+        raise RuntimeError(f"the cuda backend cannot run: {reason}")
+    return _cuda_on(runtime.current_device())
+
+
+def _native() -> Backend:
+    raise RuntimeError("the native backend cannot run: this version of gpukern does not include it")
+
+
+# The tests add their emulator to both.
+BY_NAME: dict[str, Callable[[], Backend]] = {"cuda": _cuda, "numpy": lambda: HOST, "native": _native}
+BY_ARRAY_TYPE: dict[type, Callable[[Any], Backend | None]] = {
+    np.ndarray: lambda _: HOST,
+    **dict.fromkeys((int, float, list, tuple, type(None)), lambda _: None),
+}
+
+
+def owner_of(value: object) -> Backend | None:
+    """The backend in whose memory `value` lies, or None if it is not an array."""
+    find = BY_ARRAY_TYPE.get(type(value))
+    if find is not None:
+        return find(value)
+    if isinstance(value, np.ndarray):
+        return HOST
+    if "cupy" in sys.modules and runtime.is_array(value):
+        BY_ARRAY_TYPE[type(value)] = lambda array: _cuda_on(array.device.id)
+        return owner_of(value)
+    return None
+
+
+@functools.cache
+def _automatic() -> str:
+    reason = runtime.why_unusable()
+    if reason is None:
+        return "cuda"
+    if gpus := _nvml.gpus():
+        message = f"gpukern runs on the CPU, as it cannot use the {gpus[0]['name']}: {reason}"
+        warnings.warn(f"{message}. Set {VARIABLE}=numpy to choose the CPU.", RuntimeWarning, stacklevel=2)
+    return "numpy"
+
+
+def _forced_name() -> str | None:
+    name = _forced.get() or os.environ.get(VARIABLE)
+    return arguments.choice(VARIABLE, name, BY_NAME) if name else None
+
+
+def backend_for(owner: Backend | None) -> Backend:
+    """The backend for a call whose arrays belong to `owner`."""
+    name = _forced_name()
+    if owner is not None and (name is None or name == owner.name):
+        return owner
+    return BY_NAME[name or _automatic()]()
+
+
+def backend() -> str:
+    """The name of the backend that a call with no arrays uses.
+
+    >>> with gk.use_backend("numpy"):
+    ...     gk.backend()
+    'numpy'
+    """
+    return backend_for(None).name
+
+
+def why_chosen() -> str:
+    if _forced.get():
+        return "forced by use_backend"
+    if _forced_name():
+        return f"forced by {VARIABLE}"
+    return runtime.why_unusable() or "CuPy has a usable GPU"
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Forces a backend for this thread or task. Arrays are copied over, and results copied back.
+
+    Raises `RuntimeError` with the reason if the backend cannot run.
+
+    >>> with gk.use_backend("numpy"):
+    ...     type(gk.random.normal(size=2, rng=0))
+    <class 'numpy.ndarray'>
+    """
+    BY_NAME[arguments.choice("name", name, BY_NAME)]()
+    token = _forced.set(name)
+    try:
+        yield
+    finally:
+        _forced.reset(token)

@@ -1,0 +1,27 @@
+"""The CUDA backend: a launch plan for each operation, over a runtime."""
+
+from . import boosting, calibration, categorical, checks, elementwise, race
+from .dirichlet import dirichlet
+from .gpu import Gpu
+
+
+class CudaBackend(Gpu):
+    find_outside = checks.find_outside
+    count_positive = checks.count_positive
+    find_invalid = elementwise.find_invalid
+    philox = elementwise.philox
+    sample = elementwise.sample
+    fill = elementwise.fill
+    bilinear = elementwise.bilinear
+    stochastic_round = elementwise.stochastic_round
+    dirichlet = dirichlet
+    draw_with_replacement = categorical.draw_with_replacement
+    draw_without_replacement = race.draw_without_replacement
+    histogram = calibration.histogram
+    entropy_search = calibration.entropy_search
+    gradient_maxima = boosting.gradient_maxima
+    discretize = boosting.discretize
+    histogram_bits = boosting.histogram_bits
+    accumulate_leaves = boosting.accumulate_leaves
+    add_sums = boosting.add_sums
+    finish_leaves = boosting.finish_leaves

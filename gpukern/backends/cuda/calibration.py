@@ -1,0 +1,51 @@
+"""Launch plans for histogram.cu and entropy.cu."""
+
+import numpy as np
+
+from ..._dtypes import FLOAT64, INT64, UINT64, wide
+from ..interface import Array
+from .gpu import NULL, SHARED_BYTES, WARP, Gpu, ceil_div, row_batches
+from .sources import module
+
+_HISTOGRAM_THREADS = 512
+_HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR = 4
+_PREPARE_THREADS = 512
+_MOMENTS = 7
+
+
+def histogram(gpu: Gpu, x: Array, bins: int, low: float, high: float) -> tuple[Array, Array]:
+    counts, edges = gpu.memory.zeros((bins,), INT64), gpu.memory.empty((bins + 1,), FLOAT64)
+    density = bins / (high - low)
+    # In bins: the roundings of the estimate and of the edges, and a flushed subnormal.
+    limits = np.finfo(wide(x.dtype))
+    margin = 3 * float(limits.eps) * (bins + max(abs(low), abs(high)) * density) + 4 * float(limits.tiny) * density
+    shared = 4 * bins <= SHARED_BYTES
+    filling = gpu.memory.multiprocessors * _HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR
+    # A block's counters are 32 bits wide.
+    blocks = max(min(ceil_div(x.size + bins, 16 * _HISTOGRAM_THREADS), filling), ceil_div(x.size, 2**31))
+    kernels = module("histogram", IN=x.dtype, SHARED=int(shared))
+    args = (counts, edges, x, x.size, bins, low, high, density, margin)
+    gpu.launch(kernels, "histogram", blocks, *args, threads=_HISTOGRAM_THREADS, shared=4 * bins * shared)
+    return counts, edges
+
+
+def entropy_search(gpu: Gpu, counts: Array, edges: Array, levels: int, curve: bool) -> tuple[Array, Array]:
+    histograms, bins = counts.shape
+    candidates = bins // 2 - levels // 2 + 1
+    # The layout is that of Tables in entropy.cu, padded to keep each histogram's 16-byte aligned.
+    words = 2 * ceil_div(3 * bins + 3 + _MOMENTS * (WARP + 1) * ceil_div(bins // 2 + 1, WARP), 2)
+    shape = (histograms, candidates) if curve else (histograms,)
+    thresholds, divergences = gpu.memory.empty(shape, FLOAT64), gpu.memory.empty(shape, FLOAT64)
+    kernels = module("entropy", COUNT=counts.dtype, EDGE=edges.dtype)
+    for batch in row_batches(histograms, 8 * (words + candidates)):
+        count = batch.stop - batch.start
+        edge_args = (edges[batch], bins + 1, bins) if edges.shape[0] > 1 else (edges, 0, bins)
+        scratch = gpu.memory.empty((count, words), UINT64)
+        gpu.launch(kernels, "prepare", count, scratch, words, counts[batch], *edge_args, threads=_PREPARE_THREADS)
+        results = thresholds[batch], divergences[batch]
+        curves = results if curve else (NULL, gpu.memory.empty((count, candidates), FLOAT64))
+        blocks = count * ceil_div(candidates, WARP)
+        gpu.launch(kernels, "divergence_curve", blocks, *curves, scratch, words, *edge_args, levels)
+        if not curve:
+            gpu.launch(kernels, "first_minimum", count, *results, curves[1], *edge_args, candidates)
+    return thresholds, divergences

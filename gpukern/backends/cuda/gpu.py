@@ -1,0 +1,97 @@
+"""What the launch plans share.
+
+Every kernel parameter is 64 bits wide, so arguments need no wrapping: an array is a pointer, an int an
+i64, a float an f64, and a `numpy.uint64` a u64 or a null pointer.
+"""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..._dtypes import UINT64
+from ..interface import Array, Memory, Operand, Stream
+from .sources import C_TYPES, Module
+
+BLOCK, WARP = 256, 32
+NULL = np.uint64(0)
+# The shared memory that a block gets on every GPU without asking.
+SHARED_BYTES = 48 * 1024
+# Row-wise plans take rows in batches whose scratch is about this large.
+SCRATCH_BYTES = 2**28
+
+
+class Runtime(Memory, Protocol):
+    multiprocessors: int
+
+    def launch(
+        self, module: Module, name: str, blocks: int, threads: int, args: tuple[Any, ...], shared: int
+    ) -> None: ...
+
+
+class Gpu:
+    # Enough blocks to even out the tail, and few enough that each thread's set-up is spread over many items.
+    blocks_per_multiprocessor = 32
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        self.name = name
+        self.memory = runtime
+
+    def launch(self, module: Module, kernel: str, blocks: int, *args: Any, threads: int = BLOCK, shared: int = 0) -> None:
+        # CuPy would turn a grid of 0 into 1.
+        if blocks:
+            self.memory.launch(module, kernel, blocks, threads, args, shared)
+
+    def blocks_for(self, threads: int) -> int:
+        """The grid of a kernel that loops over work for `threads` threads."""
+        return min(ceil_div(threads, BLOCK), self.memory.multiprocessors * self.blocks_per_multiprocessor)
+
+    def first_bad(self, module: Module, kernel: str, count: int, run: int, *args: Any) -> int | None:
+        """Runs a kernel whose status word ends as `count` minus the first bad position, and waits for it."""
+        status = self.memory.zeros((), UINT64)
+        self.launch(module, kernel, self.blocks_for(ceil_div(count, run)), status, *args)
+        from_end = int(self.memory.download(status))
+        return count - from_end if from_end else None
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two_from(n: int) -> int:
+    return 1 << (max(n, 1) - 1).bit_length()
+
+
+def row_batches(rows: int, bytes_each: int) -> list[slice]:
+    step = max(1, SCRATCH_BYTES // bytes_each)
+    return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
+
+
+def stream_arguments(stream: Stream) -> tuple[Any, ...]:
+    seed, tag, step = stream
+    if type(step) is int:
+        return np.uint64(seed), np.uint64(tag), np.uint64(step), NULL
+    return np.uint64(seed), np.uint64(tag), NULL, step
+
+
+def operand(memory: Memory, value: Operand, shape: tuple[int, ...]) -> tuple[str, Any]:
+    """The C++ type and the argument with which access.cuh reads `value`, broadcast to `shape`."""
+    if type(value) is float:
+        return "f64", value
+    if type(value) is int:
+        return "i64", value
+    element = C_TYPES[value.dtype]
+    if value.size == math.prod(shape):
+        return f"const {element}*", value
+    # Each span is a run of axes along which the value varies: repeat, length, stride.
+    spans: list[list[int]] = []
+    repeat = stride = 1
+    for length, whole in zip(reversed(value.shape), reversed(shape), strict=False):
+        if length > 1 and spans and spans[-1][0] * spans[-1][1] == repeat:
+            spans[-1][1] *= length
+        elif length > 1:
+            spans.append([repeat, length, stride])
+        repeat, stride = repeat * whole, stride * length
+    spans = spans or [[1, 1, 0]]
+    words = np.array([memory.address(value), *(word for span in spans for word in span)], UINT64)
+    return f"Broadcast<{element}, {len(spans)}>", words.view([("words", UINT64, words.shape)])

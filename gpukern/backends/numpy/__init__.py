@@ -1,0 +1,34 @@
+"""The reference backend: vectorized NumPy, with the kernels' bits."""
+
+import numpy as np
+
+from . import categorical, checks, dirichlet, discretize, entropy, fill, histogram, laws, leaves, philox, race, rounding
+from .memory import HostMemory
+
+# Like the kernels, the reference computes through overflow and NaN and masks the result afterwards.
+_quiet = np.errstate(all="ignore")
+
+
+class NumpyBackend:
+    name = "numpy"
+    memory = HostMemory()
+
+    find_outside = staticmethod(_quiet(checks.find_outside))
+    count_positive = staticmethod(_quiet(checks.count_positive))
+    find_invalid = staticmethod(_quiet(laws.find_invalid))
+    philox = staticmethod(philox.philox)
+    sample = staticmethod(_quiet(laws.sample))
+    bilinear = staticmethod(_quiet(fill.bilinear))
+    fill = staticmethod(fill.fill)
+    stochastic_round = staticmethod(_quiet(rounding.stochastic_round))
+    dirichlet = staticmethod(_quiet(dirichlet.dirichlet))
+    draw_with_replacement = staticmethod(_quiet(categorical.draw_with_replacement))
+    draw_without_replacement = staticmethod(_quiet(race.draw_without_replacement))
+    histogram = staticmethod(_quiet(histogram.histogram))
+    entropy_search = staticmethod(_quiet(entropy.entropy_search))
+    gradient_maxima = staticmethod(_quiet(discretize.gradient_maxima))
+    histogram_bits = staticmethod(discretize.histogram_bits)
+    discretize = staticmethod(_quiet(discretize.discretize))
+    accumulate_leaves = staticmethod(_quiet(leaves.accumulate_leaves))
+    add_sums = staticmethod(leaves.add_sums)
+    finish_leaves = staticmethod(_quiet(leaves.finish_leaves))

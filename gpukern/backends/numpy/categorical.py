@@ -1,0 +1,83 @@
+"""Draws with replacement, as in categorical.cu, which explains them."""
+
+import numpy as np
+
+from ..._dtypes import UINT64, wide
+from ..interface import Stream
+from .chunks import CHUNK, indices, pad_columns, slices
+from .formats import convert
+from .philox import multiply_high, words
+
+TILE, _PEAK_BIT = 1024, 51
+_EMPTY_TILE = -4096
+
+
+def _bit_length(x: np.ndarray) -> np.ndarray:
+    # Clearing the bit below the top one keeps the conversion from rounding up to the next power of two.
+    return np.frexp((x & ~(x >> 1)).astype(np.float64))[1]
+
+
+def _fixed_weights(tiles: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    shift = np.where(exponents == _EMPTY_TILE, 0, _PEAK_BIT - exponents)[..., None]
+    one = tiles.dtype.type(1)
+    scaled = tiles * np.ldexp(one, shift >> 1)
+    scaled *= np.ldexp(one, shift - (shift >> 1))
+    return scaled.astype(np.int64)
+
+
+def _tile_shares(sums: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    """The tiles of each row on one scale, on which they sum to just under 2**62."""
+    tiles = sums.shape[1]
+
+    def on_scale(shift: np.ndarray) -> np.ndarray:
+        return np.where(shift < 0, sums << np.maximum(-shift, 0), sums >> np.clip(shift, 0, 63))
+
+    shift = exponents.max(1, keepdims=True) + tiles.bit_length() - exponents
+    return on_scale(shift - 62 + _bit_length(on_scale(shift).sum(1, keepdims=True) + tiles))
+
+
+def _search(running: np.ndarray, tables: np.ndarray, word: np.ndarray) -> np.ndarray:
+    """For each word, the entry that it selects of the row `tables` of `running`."""
+    width, flat = running.shape[1], running.reshape(-1).view(UINT64)
+    first = tables * width
+    target = multiply_high(word, flat[first + width - 1])
+    position = first.copy()
+    while width > 1:
+        half = width // 2
+        position += half * (flat[position + half - 1] <= target)
+        width -= half
+    return position - first
+
+
+class Tables:
+    """Prepared rows. `valid` says which can be drawn from."""
+
+    def __init__(self, weights: np.ndarray, draws: int) -> None:
+        rows, length = weights.shape
+        width = min(length, TILE)
+        self._tiles = pad_columns(convert(weights, wide(weights.dtype)), width).reshape(-1, width)
+        peaks = self._tiles.max(1)
+        self._exponents = np.where(peaks > 0, np.frexp(peaks)[1] - 1, _EMPTY_TILE)
+        peaks = peaks.reshape(rows, -1).max(1)
+        self.valid = (peaks > 0) & (peaks < np.inf) & (self._tiles.reshape(rows, -1).min(1) >= 0)
+        fixed = _fixed_weights(self._tiles, self._exponents)
+        self._tile_sums = _tile_shares(fixed.sum(1).reshape(rows, -1), self._exponents.reshape(rows, -1)).cumsum(1)
+        # With few draws, only the tiles that are drawn get running sums.
+        self._running = fixed.cumsum(1, out=fixed) if 2 * draws >= self._tile_sums.shape[1] else None
+
+    def draw(self, rows: np.ndarray, tile_word: np.ndarray, category_word: np.ndarray) -> np.ndarray:
+        tile = _search(self._tile_sums, rows, tile_word)
+        table, running = rows * self._tile_sums.shape[1] + tile, self._running
+        if running is None:
+            table, running = np.arange(len(rows)), _fixed_weights(self._tiles[table], self._exponents[table]).cumsum(1)
+        return np.where(self.valid[rows], tile * TILE + _search(running, table, category_word), -1)
+
+
+def draw_with_replacement(out: np.ndarray, weights: np.ndarray, stream: Stream, first_row: int) -> None:
+    (rows, length), draws = weights.shape, out.shape[1]
+    for batch in slices(rows, 8 * CHUNK // length):
+        tables, flat = Tables(weights[batch], draws), out[batch].reshape(-1)
+        for piece in slices(flat.size):
+            row, draw = np.divmod(indices(piece.start, piece.stop - piece.start), draws)
+            halves = words(stream, row + np.uint64(first_row + batch.start), draw).view(UINT64)
+            flat[piece] = tables.draw(row.astype(np.int64), halves[:, 0], halves[:, 1])

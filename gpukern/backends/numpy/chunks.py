@@ -1,0 +1,46 @@
+"""Walking arrays in pieces that stay in the cache, so that memory use does not grow with size."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._dtypes import DType
+from ..interface import Operand
+from .formats import convert
+
+CHUNK = 2**15
+
+
+def slices(count: int, step: int = CHUNK) -> Iterator[slice]:
+    step = max(step, 1)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def runs(origin: int, count: int, size: int, step: int = CHUNK) -> Iterator[tuple[slice, np.ndarray, slice]]:
+    """Pieces of a shard that starts at `origin`, in groups of `size` that are aligned in the whole.
+
+    Yields the piece, the numbers of the groups that cover it, and where it lies within those groups.
+    """
+    for piece in slices(count, step):
+        first, lead = divmod(origin + piece.start, size)
+        stop = lead + piece.stop - piece.start
+        yield piece, indices(first, -(-stop // size)), slice(lead, stop)
+
+
+def indices(first: int, count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.uint64) + np.uint64(first)
+
+
+def read(value: Operand, shape: tuple[int, ...], piece: slice, dtype: DType) -> Any:
+    """A flat piece of `value` broadcast to `shape`, as `dtype`. A single value stays single."""
+    array = np.asarray(value)
+    if array.size == 1:
+        return convert(array.reshape(1), dtype)
+    whole = np.broadcast_to(array, shape)
+    return convert(array.reshape(-1)[piece] if array.size == whole.size else whole.flat[piece], dtype)
+
+
+def pad_columns(rows: np.ndarray, multiple: int) -> np.ndarray:
+    missing = -rows.shape[1] % multiple
+    return np.pad(rows, ((0, 0), (0, missing))) if missing else rows

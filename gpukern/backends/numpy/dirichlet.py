@@ -1,0 +1,63 @@
+"""Dirichlet draws, as in dirichlet.cu, which explains them."""
+
+import numpy as np
+
+from ..._dtypes import FLOAT16, DType
+from ..interface import Stream
+from .chunks import CHUNK, indices, pad_columns, slices
+from .elementary import exponential, logarithm
+from .formats import convert, format_of, from_bits, is_weight, set_invalid
+from .variates import LOG_SHIFT, gamma_parts, shifted_log_gamma
+
+_STEP = 2 * CHUNK
+# NumPy reduces along a short last axis one row at a time.
+_SHORT_ROW = 16
+
+
+def _reduce_rows(ufunc: np.ufunc, rows: np.ndarray) -> np.ndarray:
+    if rows.shape[1] <= _SHORT_ROW:
+        return ufunc.reduce(np.ascontiguousarray(rows.T))[:, None]
+    return ufunc.reduce(rows, axis=1, keepdims=True)
+
+
+def _logs(alpha: np.ndarray, stream: Stream, first_group: int) -> np.ndarray:
+    """Shifted logarithms of gamma draws for a flat, padded `alpha`: -inf where it is 0, inf where it is bad."""
+    logs = np.empty_like(alpha)
+    for piece in slices(alpha.size, _STEP):
+        given = alpha[piece]
+        unusable = np.flatnonzero(~((given > 0) & (given < np.inf)))
+        shape = given.copy()
+        shape[unusable] = 64
+        groups = indices(first_group + piece.start // 4, given.size // 4)
+        logs[piece] = shifted_log_gamma(*gamma_parts(stream, groups, shape), shape)
+        logs[piece][unusable] = np.where(is_weight(given[unusable]), -np.inf, np.inf)
+    return logs
+
+
+def _fixed_sum(shares: np.ndarray) -> np.ndarray:
+    unit = 2.0 ** (63 - shares.shape[1].bit_length())
+    fixed = shares * unit
+    whole = fixed.astype(np.int64)
+    total = _reduce_rows(np.add, whole).astype(np.float64)
+    if shares.itemsize == 8:
+        total += _reduce_rows(np.add, ((fixed - whole) * unit).astype(np.int64)) / unit
+    return (total / unit).astype(shares.dtype)
+
+
+def dirichlet(out: np.ndarray, alpha: np.ndarray, precision: DType, log: bool, stream: Stream, first_row: int) -> None:
+    rows, length = out.shape
+    least = from_bits(1 if out.dtype == FLOAT16 else 1 << format_of(out.dtype).mantissa, out.dtype)
+    for batch in slices(rows, _STEP // length):
+        given = pad_columns(convert(alpha[np.arange(batch.start, batch.stop) % len(alpha)], precision), 4)
+        first_group = (first_row + batch.start) * (given.shape[1] // 4)
+        logs = _logs(given.reshape(-1), stream, first_group).reshape(given.shape)[:, :length]
+        peak = _reduce_rows(np.maximum, logs)
+        gaps = (logs - peak) * 2.0**LOG_SHIFT
+        shares = exponential(gaps)
+        total = _fixed_sum(shares)
+        if log:
+            values = gaps - logarithm(total)
+        else:
+            values = np.maximum(shares * (1 / total), convert(least, precision))
+            values[logs == -np.inf] = 0
+        out[batch] = set_invalid(convert(values, out.dtype), np.isfinite(peak))

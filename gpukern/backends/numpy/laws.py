@@ -1,0 +1,132 @@
+"""The element-wise laws of laws.cuh.
+
+`a` and `b` are a law's parameters: each has one value, or four for each group.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._dtypes import FLOAT64, FLOATS, INT64, UINT64, DType
+from ..interface import Law, LawName, Stream
+from . import variates
+from .chunks import CHUNK, read, runs, slices
+from .elementary import exponential, logarithm_of_any
+from .formats import bits, convert, format_of, from_bits, is_weight, neighbour, set_invalid
+from .philox import four, multiply_high, words
+
+_INTEGER_ATTEMPTS = 128
+# Gamma's retries cost the same few hundred NumPy calls however few there are.
+_STEP = 2 * CHUNK
+
+
+def _raw_bits(law: Law, stream: Stream, groups: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return words(stream, groups, 0).reshape(-1)
+
+
+def _integers_valid(law: Law, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    limits, excluded = np.iinfo(np.int8 if law.dtype in FLOATS else law.dtype), int(law.name == "Integers")
+    return (low < high if excluded else low <= high) & (low >= limits.min) & (high - excluded <= limits.max)
+
+
+def _integers(law: Law, stream: Stream, groups: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    # A span of 0 stands for 2**64.
+    span = np.where(_integers_valid(law, low, high), bits(high) - bits(low) + int(law.name != "Integers"), 1)
+    floor = np.broadcast_to((0 - span) % np.maximum(span, 1), 4 * len(groups))
+    drawn = four(stream, groups, 0, UINT64).reshape(-1)
+    rejected = np.flatnonzero(drawn * span < floor)
+    for attempt in range(1, _INTEGER_ATTEMPTS):
+        if not rejected.size:
+            break
+        drawn[rejected] = four(stream, groups[rejected // 4], attempt, UINT64)[np.arange(rejected.size), rejected % 4]
+        rejected = rejected[(drawn * span)[rejected] < floor[rejected]]
+    return convert(low + np.where(span == 0, drawn, multiply_high(drawn, span)).view(INT64), law.dtype)
+
+
+def _least_from(low: np.ndarray, dtype: DType) -> np.ndarray:
+    nearest = convert(low, dtype)
+    return convert(np.where(convert(nearest, FLOAT64) < low, neighbour(nearest, 1), nearest), FLOAT64) + 0.0
+
+
+def _uniform_valid(law: Law, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    largest = convert(from_bits(format_of(law.dtype).largest, law.dtype), FLOAT64)
+    inside = (low >= -largest) & (high <= largest)
+    return inside & (_least_from(low, law.dtype) < high) & np.isfinite(convert(high - low, law.precision))
+
+
+def _uniform(law: Law, stream: Stream, groups: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    real = law.precision
+    values = variates.unit_uniform(four(stream, groups, 0, real).reshape(-1), real)
+    values *= convert(high - low, real)
+    values += convert(low, real)
+    most, least = convert(neighbour(convert(high, law.dtype), -1), real), convert(_least_from(low, law.dtype), real)
+    np.copyto(values, most, where=values > most)
+    np.copyto(values, least, where=values < least)
+    return convert(values, law.dtype)
+
+
+def _normal(law: Law, stream: Stream, groups: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    values = variates.normals(four(stream, groups, 0, law.precision), law.precision)
+    values *= scale
+    values += loc
+    return convert(values, law.dtype)
+
+
+def _gamma(law: Law, stream: Stream, groups: np.ndarray, shape: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    usable = shape if is_weight(shape).all() else np.where(is_weight(shape), shape, 1)
+    core, slack = variates.gamma_parts(stream, groups, usable)
+    if law.name == "LogGamma":
+        values = variates.shifted_log_gamma(core, slack, usable) * 2.0**variates.LOG_SHIFT + logarithm_of_any(scale)
+    else:
+        if (usable < 1).any():
+            root = exponential(variates.shifted_boost(slack, usable) * 2.0 ** (variates.LOG_SHIFT - 1))
+            values = core * root * (scale * root)
+        else:
+            values = core * scale
+        least = convert(from_bits(1 << format_of(law.dtype).mantissa, law.dtype), law.precision)
+        np.maximum(values, least, out=values)
+    np.copyto(values, -np.inf if law.name == "LogGamma" else 0, where=(shape == 0) | (scale == 0))
+    return convert(values, law.dtype)
+
+
+class _Rules(NamedTuple):
+    parameter: DType | None  # None: the law's precision
+    valid: Callable[[Law, np.ndarray, np.ndarray], np.ndarray]
+    draw: Callable[[Law, Stream, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+_GAMMA = _Rules(None, lambda _, shape, scale: is_weight(shape) & is_weight(scale), _gamma)
+_RULES: dict[LawName, _Rules] = {
+    "RawBits": _Rules(INT64, lambda *_: np.ones(1, bool), _raw_bits),
+    "Integers": _Rules(INT64, _integers_valid, _integers),
+    "ClosedIntegers": _Rules(INT64, _integers_valid, _integers),
+    "Uniform": _Rules(FLOAT64, _uniform_valid, _uniform),
+    "Normal": _Rules(None, lambda _, loc, scale: np.isfinite(loc) & is_weight(scale), _normal),
+    "Gamma": _GAMMA,
+    "LogGamma": _GAMMA,
+}
+
+
+def _parameters(law: Law, shape: tuple[int, ...], piece: slice) -> list[np.ndarray]:
+    dtype = _RULES[law.name].parameter
+    return [read(value, shape, piece, law.precision if dtype is None else dtype) for value in (law.first, law.second)]
+
+
+def find_invalid(law: Law, shape: tuple[int, ...]) -> int | None:
+    for piece in slices(math.prod(shape)):
+        valid = _RULES[law.name].valid(law, *_parameters(law, shape, piece))
+        if not valid.all():
+            return piece.start + int(valid.argmin())
+    return None
+
+
+def sample(out: np.ndarray, law: Law, stream: Stream, origin: int) -> None:
+    rules, flat = _RULES[law.name], out.reshape(-1)
+    for piece, groups, inside in runs(origin, out.size, 4, _STEP):
+        parameters = _parameters(law, out.shape, piece)
+        valid = rules.valid(law, *parameters)
+        margins = (inside.start, -inside.stop % 4)
+        padded = (np.pad(p, margins, "edge") if p.size > 1 and any(margins) else p for p in parameters)
+        flat[piece] = set_invalid(rules.draw(law, stream, groups, *padded)[inside], valid)

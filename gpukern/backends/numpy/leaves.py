@@ -1,0 +1,70 @@
+"""Exact sums by leaf, in the words of exact_sum.cuh."""
+
+import math
+
+import numpy as np
+
+from ..._dtypes import wide
+from ..interface import SUM_WORDS
+from .chunks import CHUNK, slices
+from .formats import convert, format_of, set_invalid, signed_bits
+
+_DIGIT_BITS = 16
+_UNITS_IN_ONE = 2**1074
+
+
+def _add(words: np.ndarray, first_words: np.ndarray, x: np.ndarray) -> None:
+    """Adds each finite x to the sum that starts at its entry of `first_words`."""
+    layout = format_of(x.dtype)
+    magnitude = (signed_bits(x) & (layout.sign - 1)).astype(np.int64, copy=False)
+    below = np.maximum(magnitude >> layout.mantissa, 1) - 1
+    significand = magnitude - (below << layout.mantissa)
+    bit = below + (1075 - layout.bias - layout.mantissa)
+    word, shift = first_words + (bit >> 4), bit & 15
+    sign = 1 - 2 * np.signbit(x).view(np.int8)
+    np.add.at(words, word, (significand << shift & 0xFFFF) * sign)
+    significand >>= _DIGIT_BITS - shift
+    for piece in range(1, (layout.mantissa + 2 * _DIGIT_BITS - 1) // _DIGIT_BITS):
+        np.add.at(words[piece:], word, (significand & 0xFFFF) * sign)
+        significand >>= _DIGIT_BITS
+
+
+def accumulate_leaves(
+    sums: np.ndarray, gradients: np.ndarray, hessians: np.ndarray, leaf_index: np.ndarray
+) -> np.ndarray:
+    words, bad = sums.reshape(-1), False
+    for piece in slices(leaf_index.size, CHUNK // 4):
+        leaf = leaf_index[piece].astype(np.int64)
+        known = leaf.view(np.uint64) < len(sums)
+        for half, values in enumerate((gradients, hessians)):
+            x, first_words = convert(values[piece], wide(values.dtype)), (2 * leaf + half) * SUM_WORDS
+            usable = known & np.isfinite(x)
+            if not usable.all():
+                bad = True
+                np.add.at(words, first_words[known & ~usable] + SUM_WORDS - 1, 1)
+                x, first_words = x[usable], first_words[usable]
+            _add(words, first_words, x)
+    return np.array(bad)
+
+
+def add_sums(sums: np.ndarray, other: np.ndarray) -> None:
+    sums += other
+
+
+def _rounded(units: int) -> float:
+    try:
+        return units / _UNITS_IN_ONE
+    except OverflowError:
+        return math.inf if units > 0 else -math.inf
+
+
+def finish_leaves(sums: np.ndarray, l1: float, l2: float, max_delta_step: float) -> np.ndarray:
+    # Python's integers do the carrying, and their division rounds once.
+    used = np.flatnonzero(sums[..., :-1].any((0, 1)))
+    units = (sums[..., used].astype(object) << (_DIGIT_BITS * used).astype(object)).sum(-1)
+    g, h = np.where(sums[..., -1] == 0, np.vectorize(_rounded, [float])(units), np.nan).T
+    shrunk, curvature = np.maximum(np.abs(g) - l1, 0), h + l2
+    outputs = np.where(curvature == 0, 0, np.where(g > 0, -shrunk, shrunk) / curvature + 0.0)
+    if max_delta_step > 0:
+        outputs = outputs.clip(-max_delta_step, max_delta_step)
+    return np.stack([g, h, set_invalid(outputs, ~(np.isnan(g) | np.isnan(outputs)))])

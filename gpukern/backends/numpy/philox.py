@@ -1,0 +1,81 @@
+"""Philox4x32-10 and the streams built on it, as in philox.cuh."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..._dtypes import UINT32, UINT64, DType
+from ..interface import Stream
+from .chunks import read, slices
+
+_MULTIPLIERS = np.array([[0xD2511F53], [0xCD9E8D57]], UINT64)
+_KEY_STEPS = np.array([[0x9E3779B9], [0xBB67AE85]], UINT64)
+_LOW = np.uint64(0xFFFFFFFF)
+_HALF = np.uint64(32)
+_CALLS_AT_ONCE = 2**13
+
+
+def rounds(left: Any, right: Any, keys: np.ndarray) -> np.ndarray:
+    """Philox of the counters whose 64-bit halves are `left` and `right`, as uint32 of shape (n, 4).
+
+    `keys` is uint64 of shape (2, 1) or (2, n).
+    """
+    n = len(left)
+    # Only the low half of each uint64 is a word of the state. Read four bytes further on, the same array
+    # gives the high halves with no shift; what lands in the other half is masked off.
+    even = np.empty((2, n), UINT64)
+    buffers = np.empty((2, 2, n + 1), UINT64)
+    products, odd = buffers
+    even[0], even[1] = left & _LOW, right & _LOW
+    odd[0, :n], odd[1, :n] = right >> _HALF, left >> _HALF
+    even_halves = even.view(UINT32)
+    for _ in range(10):
+        np.multiply(even, _MULTIPLIERS, out=products[:, :n])
+        np.bitwise_xor(products.view(UINT32)[::-1, 1:-1], odd.view(UINT32)[::-1, :-2], out=even_halves)
+        even ^= keys
+        even &= _LOW
+        products, odd = odd, products
+        keys = keys + _KEY_STEPS
+    words = np.empty((n, 2), UINT64)
+    odd <<= _HALF
+    np.bitwise_or(even[0], odd[1, :n], out=words[:, 0])
+    np.bitwise_or(even[1], odd[0, :n], out=words[:, 1])
+    return words.view(UINT32)
+
+
+def philox(out: np.ndarray, counters: np.ndarray, keys: np.ndarray) -> None:
+    flat = out.reshape(-1, 4)
+    for calls in slices(len(flat), _CALLS_AT_ONCE):
+        halves = read(counters, out.shape, slice(4 * calls.start, 4 * calls.stop), UINT32).copy().view(UINT64)
+        key = read(keys, (*out.shape[:-1], 2), slice(2 * calls.start, 2 * calls.stop), UINT64)
+        flat[calls] = rounds(halves[0::2], halves[1::2], key.reshape(-1, 2).T)
+
+
+@functools.lru_cache(maxsize=16)
+def _identity(stream: Stream) -> tuple[np.ndarray, np.uint64]:
+    seed = np.array([[stream.seed & 0xFFFFFFFF], [stream.seed >> 32]], UINT64)
+    identity = rounds(np.array([stream.step], UINT64), np.uint64(stream.tag), seed)[0]
+    return identity[:2, None].astype(UINT64), identity.view(UINT64)[1]
+
+
+def words(stream: Stream, index: np.ndarray, slot: Any) -> np.ndarray:
+    """uint32 of shape (n, 4) for uint64 positions. `slot` is an int, or a uint64 for each."""
+    keys, salt = _identity(stream)
+    slots = np.broadcast_to(slot ^ salt, index.shape)
+    pieces = [rounds(index[calls], slots[calls], keys) for calls in slices(len(index), _CALLS_AT_ONCE)]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [np.empty((0, 4), UINT32)])
+
+
+def four(stream: Stream, index: np.ndarray, slot: Any, dtype: DType) -> np.ndarray:
+    """Shape (n, 4): words as wide as `dtype`. Those of 64 bits take two slots."""
+    if dtype.itemsize == 4:
+        return words(stream, index, slot)
+    return np.hstack([words(stream, index, 2 * slot + half) for half in (0, 1)]).view(UINT64)
+
+
+def multiply_high(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The high 64 bits of a product of uint64."""
+    a_low, a_high, b_low, b_high = a & _LOW, a >> _HALF, b & _LOW, b >> _HALF
+    middle = a_high * b_low + (a_low * b_low >> _HALF)
+    return a_high * b_high + (middle >> _HALF) + (a_low * b_high + (middle & _LOW) >> _HALF)

@@ -1,0 +1,131 @@
+"""The name rules, and filling one parameter or many."""
+
+import fnmatch
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from .. import _arguments as arguments
+from .._arguments import Size
+from .._dtypes import FLOATS
+from .._keys import Rng, take_key
+from ..backends.interface import Array
+from . import _fills as fills
+from ._fills import Fill, Parameter
+
+_ZERO_SUFFIXES = ("bias", "beta", "moving_mean", "running_mean", "moving_inv_var", "moving_avg", "min")
+_ONE_SUFFIXES = ("gamma", "moving_var", "running_var", "max")
+
+Parameters = TypeVar("Parameters", bound=Mapping[str, Any])
+
+
+class Initializer:
+    """Fills a parameter by the first rule that its name matches:
+
+    - starts with `upsampling`, with two or more axes: the bilinear kernel
+    - ends with `bias`, `beta`, `moving_mean`, `running_mean`, `moving_inv_var`, `moving_avg`, `min` or
+      `bias_quantize`: 0
+    - ends with `gamma`, `moving_var`, `running_var` or `max`, or with `.weight` and has one axis: 1
+    - ends with `weight_quantize`: independent integers in [-127, 127]
+    - any other integer array: left as it is
+    - anything else: the subclass's own rule; this class leaves it as it is
+
+    `by_name=False` skips all but the `_quantize` and integer rules.
+
+    >>> gk.init.Initializer()("bn.running_var", np.empty(3, np.float32)).tolist()
+    [1.0, 1.0, 1.0]
+    """
+
+    def __init__(self, *, by_name: bool = True) -> None:
+        self.by_name = arguments.flag("by_name", by_name)
+
+    def __call__(
+        self, name: str, array: Array, *, rng: Rng = None, offset: int = 0, full_shape: Size | None = None
+    ) -> Array:
+        """Fills `array` in place and returns it. A shard along axis 0 gives its `offset` and `full_shape`."""
+        parameter = Parameter(name, array, rng, offset, full_shape)
+        _write([(parameter, self._choose(parameter))], rng)
+        return array
+
+    def _choose(self, parameter: Parameter) -> Fill | None:
+        name, axes = parameter.name, len(parameter.shape)
+        if self.by_name:
+            if name.startswith("upsampling") and axes >= 2:
+                return fills.bilinear(parameter)
+            if name.endswith(_ZERO_SUFFIXES):
+                return fills.constant(parameter, 0)
+            if name.endswith(_ONE_SUFFIXES) or (name.endswith(".weight") and axes == 1):
+                return fills.constant(parameter, 1)
+        if name.endswith("bias_quantize"):
+            return fills.constant(parameter, 0)
+        if name.endswith("weight_quantize"):
+            return fills.random_int8(parameter)
+        return self._choose_unnamed(parameter)
+
+    def _choose_unnamed(self, parameter: Parameter) -> Fill | None:
+        return self._own_rule(parameter) if parameter.dtype in FLOATS else None
+
+    def _own_rule(self, parameter: Parameter) -> Fill | None:
+        return None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def _write(plan: list[tuple[Parameter, Fill | None]], rng: Rng) -> None:
+    key = plan[0][0].call.key(rng) if plan else take_key(rng)
+    for parameter, fill in plan:
+        if fill is not None:
+            parameter.write(fill, key)
+
+
+def _mapping(name: str, value: Any) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a mapping, got {arguments.describe(value)}")
+    return value
+
+
+def _initializer(name: str, value: object) -> Initializer:
+    if not isinstance(value, Initializer):
+        raise TypeError(f"{name} must be an Initializer, got {arguments.describe(value)}")
+    return value
+
+
+def initialize(
+    parameters: Parameters,
+    initializer: Initializer,
+    *,
+    rng: Rng = None,
+    overrides: Mapping[str, Initializer] | None = None,
+    shards: Mapping[str, tuple[int, Size]] | None = None,
+) -> Parameters:
+    """Fills a mapping of names to arrays in place, with one key, and returns it.
+
+    A parameter's values do not depend on which others exist or on their order. Every entry is checked
+    before any is written. `overrides` maps glob patterns to initializers: the first match wins, and skips
+    the name rules. `shards` maps names to `(offset, full_shape)`.
+
+    >>> model = {"fc.weight": np.empty((64, 32), np.float32), "fc.bias": np.empty(64, np.float32)}
+    >>> _ = gk.init.initialize(model, gk.init.Xavier(), rng=0)
+    >>> round(float(model["fc.weight"].std()), 2), float(model["fc.bias"].max())
+    (0.25, 0.0)
+    """
+    _mapping("parameters", parameters)
+    _initializer("initializer", initializer)
+    patterns = {
+        arguments.text("a pattern of overrides", pattern): _initializer(f"overrides[{pattern!r}]", value)
+        for pattern, value in _mapping("overrides", {} if overrides is None else overrides).items()
+    }
+    shards = _mapping("shards", {} if shards is None else shards)
+    for name, shard in shards.items():
+        if name not in parameters:
+            raise ValueError(f"shards names {name!r}, which is not among the parameters")
+        if not (isinstance(shard, tuple | list) and len(shard) == 2):
+            raise TypeError(f"shards[{name!r}] must be (offset, full_shape), got {arguments.describe(shard)}")
+
+    plan = []
+    for name, array in parameters.items():
+        parameter = Parameter(name, array, rng, *shards.get(name, (0, None)))
+        override = next((value for pattern, value in patterns.items() if fnmatch.fnmatchcase(name, pattern)), None)
+        plan.append((parameter, override._choose_unnamed(parameter) if override else initializer._choose(parameter)))
+    _write(plan, rng)
+    return parameters

@@ -1,0 +1,103 @@
+"""A parameter, and the checked ways to fill it. Making a fill writes nothing; calling it cannot fail."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _arguments as arguments
+from .._arguments import Size
+from .._call import Call
+from .._dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet
+from .._keys import Key, Rng
+from .._laws import accepts_numbers
+from .._operands import dtype_of_out
+from ..backends.interface import Array, Law, LawName
+
+# Writes into a dense array, with the call's key.
+Fill: TypeAlias = Callable[[Array, Key], None]
+
+_HOLD_INT8 = DTypeSet("a signed integer type", *SIGNED.values())
+_FILLABLE = DTypeSet(REALS.description, *REALS, np.dtype(bool))
+
+
+class Parameter:
+    """`shape` is that of the whole, of which `array` is the shard that starts at `offset` along axis 0."""
+
+    def __init__(self, name: str, array: Any, rng: Rng, offset: int, full_shape: Size | None) -> None:
+        self.name, self.array = arguments.text("name", name), array
+        self.label = f"parameter {name!r}"
+        self.call = Call(rng, **{self.label: array})
+        self.call.require_writable(self.label, array)
+        self.dtype = dtype_of_out(array, _FILLABLE, self.label)
+        self.origin = arguments.origin(offset, array.shape)
+        self.shape = array.shape if full_shape is None else arguments.shape_of("full_shape", full_shape)
+        self._whole_is_known = full_shape is not None or offset == 0
+        if full_shape is not None and not (
+            len(self.shape) == array.ndim
+            and self.shape[1:] == array.shape[1:]
+            and self.origin + array.size <= math.prod(self.shape)
+        ):
+            raise ValueError(
+                f"{self.label} of shape {array.shape} at offset {offset} is no shard along axis 0 "
+                f"of full_shape {self.shape}"
+            )
+
+    def require_whole_shape(self, rule: str, first_axis_matters: bool = True) -> None:
+        if len(self.shape) < 2:
+            raise ValueError(f"{rule} needs two or more axes, and {self.label} has shape {self.shape}")
+        if first_axis_matters and not self._whole_is_known:
+            raise ValueError(f"{rule} needs full_shape for {self.label}, which has an offset")
+
+    def write(self, fill: Fill, key: Key) -> None:
+        result = self.call.output(self.array, self.array.shape, self.dtype)
+        fill(result, key)
+        self.call.give(result, self.array)
+
+
+def constant(parameter: Parameter, value: float) -> Fill:
+    dtype = parameter.dtype
+    if dtype in FLOATS:
+        with np.errstate(over="ignore", under="ignore"):
+            element = np.array(value, FLOAT64).astype(dtype)
+        fits = bool(np.isfinite(element)) or not math.isfinite(value)
+    else:
+        low, high = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        fits = low <= value <= high and value == int(value)
+        element = np.array(int(value) if fits else 0, dtype)
+    if not fits:
+        raise ValueError(f"value {value} does not fit {parameter.label} of dtype {dtype}")
+    # A fill copies bits, so one kernel serves each width.
+    raw = SIGNED[dtype.itemsize]
+    return lambda out, _: parameter.call.backend.fill(out.view(raw), element.view(raw))
+
+
+def bilinear(parameter: Parameter) -> Fill:
+    parameter.require_whole_shape("the bilinear kernel", len(parameter.shape) == 2)
+    dtype_of_out(parameter.array, FLOATS, parameter.label)
+    height, width = parameter.shape[-2:]
+    return lambda out, _: parameter.call.backend.bilinear(out, height, width, parameter.origin)
+
+
+def _random(parameter: Parameter, law: Law) -> Fill:
+    def fill(out: Array, key: Key) -> None:
+        stream = parameter.call.stream(key, "init", law.name, parameter.name)
+        parameter.call.backend.sample(out, law, stream, parameter.origin)
+
+    return fill
+
+
+def random_floats(parameter: Parameter, name: LawName, first: float, second: float) -> Fill:
+    if name == "Uniform" and first == second:
+        return constant(parameter, first + 0.0)
+    law = Law(name, first, second, parameter.dtype, FLOAT64 if parameter.dtype == FLOAT64 else FLOAT32)
+    if not accepts_numbers(law):
+        raise ValueError(f"{name}({first}, {second}) does not fit {parameter.label} of dtype {parameter.dtype}")
+    return _random(parameter, law)
+
+
+def random_int8(parameter: Parameter) -> Fill:
+    if parameter.dtype not in FLOATS:
+        dtype_of_out(parameter.array, _HOLD_INT8, parameter.label)
+    return _random(parameter, Law("ClosedIntegers", -127, 127, parameter.dtype, FLOAT32))

@@ -1,0 +1,12 @@
+"""Samplers on Philox4x32-10.
+
+Each takes `rng` (a `Key`, a seed, a generator or None), `offset` (where this shard starts along axis 0 of
+the whole result) and `out`. Those that return floats take `dtype`: by default that of `out`, else float64
+when a parameter is a float64 array, else float32. Parameters broadcast. With `check=False` a call never
+waits for the device, and bad parameters give NaN or -1.
+"""
+
+from ._elementwise import bits, gamma, integers, normal, philox4x32, uniform
+from ._rowwise import dirichlet, multinomial
+
+__all__ = ["bits", "dirichlet", "gamma", "integers", "multinomial", "normal", "philox4x32", "uniform"]

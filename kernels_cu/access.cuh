@@ -1,0 +1,114 @@
+// Reading and writing runs of N elements. A run that is whole and aligned moves in accesses of up to
+// 16 bytes; any other moves element by element, and positions outside [0, count) read as zero.
+#pragma once
+#include "formats.cuh"
+
+template <class T, int N> struct Run {
+    T at[N];
+    DEVICE T& operator[](int i) { return at[i]; }
+    DEVICE const T& operator[](int i) const { return at[i]; }
+};
+
+struct alignas(16) Bytes16 { u32 word[4]; };
+struct alignas(8) Bytes8 { u32 word[2]; };
+template <int BYTES>
+using Access = Either<BYTES % 16 == 0, Bytes16, Either<BYTES == 8, Bytes8, Either<BYTES == 4, u32, u16>>>;
+
+template <int N, class T> DEVICE bool moves_whole(const T* data, i64 start, i64 count) {
+    return start >= 0 && start + N <= count && (u64)(data + start) % sizeof(Access<N * sizeof(T)>) == 0;
+}
+
+template <int N, class T> DEVICE Run<T, N> load_whole(const T* data) {
+    typedef Access<N * sizeof(T)> Piece;
+    constexpr int PIECES = N * sizeof(T) / sizeof(Piece);
+    Piece pieces[PIECES];
+#pragma unroll
+    for (int i = 0; i < PIECES; ++i) pieces[i] = ((const Piece*)data)[i];
+    Run<T, N> run;
+    memcpy(&run, pieces, sizeof run);
+    return run;
+}
+
+template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, i64 count) {
+    if (moves_whole<N>(data, start, count)) return load_whole<N>(data + start);
+    Run<T, N> run;
+#pragma unroll
+    for (int i = 0; i < N; ++i) run[i] = (u64)(start + i) < (u64)count ? data[start + i] : T{};
+    return run;
+}
+
+template <int N, class T> DEVICE void store(T* data, i64 start, i64 count, const Run<T, N>& run) {
+    typedef Access<N * sizeof(T)> Piece;
+    constexpr int PIECES = N * sizeof(T) / sizeof(Piece);
+    if (moves_whole<N>(data, start, count)) {
+        Piece pieces[PIECES];
+        memcpy(pieces, &run, sizeof run);
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) ((Piece*)(data + start))[i] = pieces[i];
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+        if ((u64)(start + i) < (u64)count) data[start + i] = run[i];
+}
+
+template <class To, class From, int N> DEVICE Run<To, N> convert_run(const Run<From, N>& from) {
+    Run<To, N> run;
+#pragma unroll
+    for (int i = 0; i < N; ++i) run[i] = convert<To>(from[i]);
+    return run;
+}
+
+// An operand is a number, a pointer to one value for each position, or a Broadcast. `read` takes any.
+
+// Position i reads data[sum over k of (i / repeat % length) * stride].
+template <class T, int SPANS> struct Broadcast {
+    const T* data;
+    struct { u64 repeat, length, stride; } span[SPANS];
+};
+static_assert(sizeof(Broadcast<f32, 2>) == 7 * 8, "Python sends this as 64-bit words");
+
+template <class To, int N, class T> DEVICE Run<To, N> read(T number, i64, i64) {
+    Run<To, N> run;
+#pragma unroll
+    for (int i = 0; i < N; ++i) run[i] = convert<To>(number);
+    return run;
+}
+
+template <class To, int N, class T> DEVICE Run<To, N> read(const T* data, i64 start, i64 count) {
+    return convert_run<To>(load<N>(data, start, count));
+}
+
+template <class To, int N, class T, int SPANS>
+DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, i64) {
+    Run<u64, N> source = {};
+    const u64 first = greater<i64>(start, 0);
+#pragma unroll
+    for (int k = 0; k < SPANS; ++k) {
+        // Divide once for the run, then count. The counters wrap, so no position reads out of bounds.
+        const auto span = operand.span[k];
+        u64 within = first % span.repeat, index = first / span.repeat % span.length;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            source[i] += index * span.stride;
+            if (start + i >= 0 && ++within == span.repeat) {
+                within = 0;
+                if (++index == span.length) index = 0;
+            }
+        }
+    }
+    Run<To, N> run;
+#pragma unroll
+    for (int i = 0; i < N; ++i) run[i] = convert<To>(operand.data[source[i]]);
+    return run;
+}
+
+// Calls body(group, start) for every run of N that meets [0, count), across the grid. Runs are aligned in
+// the whole array, where this shard starts at `origin`: `group` numbers them there, `start` is local.
+template <int N, class Body> DEVICE void for_each_run(u64 origin, i64 count, Body body) {
+    u64 group = origin / N + grid_rank();
+    for (i64 start = grid_rank() * N - (i64)(origin % N); start < count; start += grid_size() * N) {
+        body(group, start);
+        group += grid_size();
+    }
+}

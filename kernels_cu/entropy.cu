@@ -1,0 +1,208 @@
+// The KL divergence of every candidate threshold of counts[histograms][bins], in O(bins x levels).
+// Defined by the caller: COUNT, EDGE. docs/algorithms.md derives the formulas, and
+// backends/numpy/entropy.py takes every sum in the same order.
+#include "collectives.cuh"
+#include "elementary.cuh"
+
+constexpr int PREPARE_THREADS = 512, MOMENTS = 7, LANES = BLOCK / WARP;
+constexpr f64 SMOOTHING = 1e-4, SERIES_LIMIT = 0x1p-7, ROUNDING_NOISE = 0x1p-42;
+constexpr u64 TOO_MANY = 1ull << 62;
+
+// Of the bins before this one. Sums wrap only in a histogram that is marked bad.
+struct alignas(16) Prefix { u64 sum, nonzero; };
+
+// One histogram's tables, in `words` 8-byte words of scratch. Ring j is the bins j away from the centre.
+struct Tables {
+    Prefix* prefix;  // [bins + 1]
+    f64* nonzero;    // [bins]: the non-zero counts, packed
+    f64* within;     // [MOMENTS][rings]: running sums over the rings of one chunk of WARP
+    f64* before;     // [MOMENTS][chunks]: the sums over earlier chunks
+    u64* bad;
+    i64 chunks, rings;
+
+    DEVICE Tables(u64* scratch, i64 words, i64 histogram, i64 bins)
+        : chunks(ceil_div(bins / 2 + 1, WARP)), rings(chunks * WARP) {
+        prefix = (Prefix*)(scratch + histogram * words);
+        nonzero = (f64*)(prefix + bins + 1);
+        within = nonzero + bins;
+        before = within + MOMENTS * rings;
+        bad = (u64*)(before + MOMENTS * chunks);
+    }
+
+    DEVICE f64 sum(i64 begin, i64 end) const { return (f64)(i64)(prefix[end].sum - prefix[begin].sum); }
+    DEVICE f64 occupied(i64 begin, i64 end) const { return (f64)(i32)(prefix[end].nonzero - prefix[begin].nonzero); }
+    DEVICE f64 moment(int m, i64 ring) const { return before[m * chunks + ring / WARP] + within[m * rings + ring]; }
+};
+
+// TOO_MANY for anything but a whole number below it.
+template <class T> DEVICE u64 whole_count(T count) {
+    const f64 value = convert<f64>(count);
+    if (!(value >= 0.0 && value < (f64)TOO_MANY) || (f64)(i64)value != value) return TOO_MANY;
+    if constexpr (Format<T>::IS_FLOAT) return (u64)(i64)value;
+    else return (u64)count;
+}
+
+// h ln h, ln h, then 1 / h to the powers 1 to 5. All 0 for an empty bin.
+DEVICE void add_moments(f64 h, f64 (&moments)[MOMENTS]) {
+    if (!(h > 0.0)) return;
+    const f64 log = logarithm(h), inverse = 1.0 / h;
+    moments[0] += h * log;
+    moments[1] += log;
+    f64 power = inverse;
+#pragma unroll
+    for (int m = 2; m < MOMENTS; ++m, power *= inverse) moments[m] += power;
+}
+
+// One block to a histogram.
+KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, const EDGE* edges, i64 edge_pitch,
+                                i64 bins) {
+    __shared__ Prefix warp_totals[PREPARE_THREADS / WARP];
+    const Tables tables(scratch, words, blockIdx.x, bins);
+    counts += blockIdx.x * bins;
+    edges += blockIdx.x * edge_pitch;
+    const int warp = threadIdx.x / WARP;
+
+    bool bad = false;
+    Prefix carried = {0, 0};
+    if (threadIdx.x == 0) tables.prefix[0] = carried;
+    for (i64 first = 0; first < bins; first += PREPARE_THREADS) {
+        const i64 bin = first + threadIdx.x;
+        const u64 count = bin < bins ? whole_count(counts[bin]) : 0;
+        Prefix through = {team_scan<WARP>(count), team_scan<WARP>((u32)(count != 0))};
+        if (threadIdx.x % WARP == WARP - 1) warp_totals[warp] = through;
+        __syncthreads();
+        through = {through.sum + carried.sum, through.nonzero + carried.nonzero};
+        for (int w = 0; w < PREPARE_THREADS / WARP; ++w) {
+            const Prefix total = warp_totals[w];
+            if (w < warp) through = {through.sum + total.sum, through.nonzero + total.nonzero};
+            carried = {carried.sum + total.sum, carried.nonzero + total.nonzero};
+        }
+        if (bin < bins) {
+            tables.prefix[bin + 1] = through;
+            if (count) tables.nonzero[through.nonzero - 1] = (f64)(i64)count;
+            const f64 left = convert<f64>(edges[bin]), right = convert<f64>(edges[bin + 1]);
+            bad |= through.sum >= TOO_MANY || !(left <= right) || !is_finite(left) || !is_finite(right);
+        }
+        __syncthreads();
+    }
+    bad = __syncthreads_or(bad);
+    if (threadIdx.x == 0) *tables.bad = bad;
+
+    const i64 centre = bins / 2;
+    for (i64 ring = threadIdx.x; ring < tables.rings; ring += PREPARE_THREADS) {
+        f64 moments[MOMENTS] = {};
+        if (ring <= centre) add_moments(tables.sum(centre - ring, centre - ring + 1), moments);
+        if (ring <= centre && ring > 0) add_moments(tables.sum(centre + ring, centre + ring + 1), moments);
+#pragma unroll
+        for (int m = 0; m < MOMENTS; ++m) tables.within[m * tables.rings + ring] = team_scan<WARP>(moments[m]);
+    }
+    __syncthreads();
+    // One warp to a moment scans the chunks' totals, WARP at a time.
+    if (warp < MOMENTS) {
+        f64 earlier = 0.0;
+        for (i64 first = 0; first < tables.chunks; first += WARP) {
+            const i64 chunk = first + threadIdx.x % WARP;
+            const bool follows = chunk > 0 && chunk < tables.chunks;
+            const f64 total = follows ? tables.within[warp * tables.rings + chunk * WARP - 1] : 0.0;
+            const f64 through = earlier + team_scan<WARP>(total);
+            if (chunk < tables.chunks) tables.before[warp * tables.chunks + chunk] = through;
+            earlier = team_last<WARP>(through);
+        }
+    }
+}
+
+// What an end bin adds: p ln(p / r) after smoothing.
+DEVICE f64 end_term(f64 p, f64 p_loss, f64 r, f64 r_loss) {
+    if (p == 0.0) return 0.0;
+    return (p - p_loss) * (logarithm(p - p_loss) - logarithm(r > 0.0 ? r - r_loss : SMOOTHING));
+}
+
+// divergences[histograms][candidates], and thresholds of the same shape unless null. A block takes WARP
+// neighbouring candidates, and each of its warps every LANES-th group of them.
+KERNEL(BLOCK) divergence_curve(f64* thresholds, f64* divergences, u64* scratch, i64 words, const EDGE* edges,
+                               i64 edge_pitch, i64 bins, i64 levels) {
+    __shared__ f64 partial[LANES][WARP];
+    const int centre = (int)bins / 2, candidates = centre - (int)levels / 2 + 1;
+    const u32 blocks = (candidates + WARP - 1) / WARP;
+    const i64 histogram = blockIdx.x / blocks;
+    const int lane = threadIdx.x / WARP, wanted = blockIdx.x % blocks * WARP + threadIdx.x % WARP;
+    const Tables tables(scratch, words, histogram, bins);
+
+    const int radius = (int)levels / 2 + lesser(wanted, candidates - 1);
+    const int first = centre - radius, last = centre + radius, group = (2 * radius + 1) / (int)levels;
+    const int last_group = first + ((int)levels - 1) * group;
+    const f64 width = (f64)(2 * radius + 1), inner = tables.occupied(first + 1, last);
+    const f64 p_first = tables.sum(0, first + 1), p_last = tables.sum(last, bins);
+    const f64 first_occupied = tables.occupied(first + 1, first + group);
+    const f64 last_occupied = tables.occupied(last_group, last + 1);
+    const f64 p_nonzero = inner + (p_first > 0.0) + (p_last > 0.0);
+    const f64 r_nonzero = inner + (p_first > 0.0 && first_occupied > 0.0) + (p_last > 0.0 && last_occupied > 0.0);
+    const f64 p_loss = SMOOTHING * (width - p_nonzero) / p_nonzero;
+    const f64 r_loss = SMOOTHING * (width - r_nonzero) / r_nonzero;
+    // R has no more non-zeros than P, so its loss is the larger.
+    const bool defined = r_loss < 1.0 && !*tables.bad;
+
+    f64 own = 0.0, cross = 0.0;
+    if (defined) {
+#pragma unroll 2
+        for (int g = lane; g < (int)levels - 1; g += LANES) {
+            const Prefix from = tables.prefix[first + greater(g * group, 1)], to = tables.prefix[first + (g + 1) * group];
+            const f64 sum = (f64)(i64)(to.sum - from.sum), occupied = (f64)(i32)(to.nonzero - from.nonzero);
+            if (occupied > 0.0) cross += (sum - p_loss * occupied) * logarithm(sum / occupied - r_loss);
+        }
+        if (p_loss > SERIES_LIMIT) {
+            const f64* const counts = tables.nonzero + tables.prefix[first + 1].nonzero;
+            for (int j = lane; j < (int)inner; j += LANES) own += (counts[j] - p_loss) * logarithm(counts[j] - p_loss);
+        }
+    }
+    partial[lane][threadIdx.x % WARP] = own - cross;
+    __syncthreads();
+    if (lane > 0 || wanted >= candidates) return;
+
+    f64 divergence = *tables.bad ? quiet_nan<f64>() : infinity<f64>();
+    if (defined) {
+        f64 terms = 0.0;
+        for (int l = 0; l < LANES; ++l) terms += partial[l][threadIdx.x];
+        if (p_loss <= SERIES_LIMIT) {
+            f64 series = 0.0;
+#pragma unroll
+            for (int m = MOMENTS - 1; m >= 2; --m)
+                series = (series + tables.moment(m, radius - 1) * (1.0 / (m * (m - 1)))) * p_loss;
+            terms += tables.moment(0, radius - 1) + (series - tables.moment(1, radius - 1) - inner) * p_loss;
+        }
+        const f64 r_first = p_first > 0.0 ? tables.sum(first + 1, first + group) / greater(first_occupied, 1.0) : 0.0;
+        const f64 r_last = tables.sum(last_group, last + 1) / greater(last_occupied, 1.0);
+        const f64 last_inner = tables.occupied(last_group, last);
+        if (last_inner > 0.0)
+            terms -= (tables.sum(last_group, last) - p_loss * last_inner) * logarithm(r_last - r_loss);
+        terms += end_term(p_first, p_loss, r_first, r_loss);
+        terms += end_term(p_last, p_loss, r_last, r_loss);
+        const bool last_is_tail = p_last > 0.0 && last_inner == last_occupied;
+        const f64 r_total = tables.sum(first + 1, last + 1) + r_first + (last_is_tail ? r_last : 0.0);
+        const f64 p_total = tables.sum(0, bins);
+        divergence = terms / p_total + logarithm(r_total / p_total);
+        if (divergence < ROUNDING_NOISE) divergence = 0.0;
+    }
+    const i64 at = histogram * candidates + wanted;
+    divergences[at] = divergence;
+    if (thresholds)
+        thresholds[at] = *tables.bad ? quiet_nan<f64>() : convert<f64>(edges[histogram * edge_pitch + last + 1]);
+}
+
+// One block to a histogram. Divergences are not negative, so their bits sort as they do, with NaN last.
+KERNEL(BLOCK) first_minimum(f64* thresholds, f64* minima, const f64* divergences, const EDGE* edges, i64 edge_pitch,
+                            i64 bins, i64 candidates) {
+    __shared__ u64 scratch[BLOCK / WARP];
+    u64 own = ~0ull, position = 0;
+    for (i64 i = threadIdx.x; i < candidates; i += BLOCK) {
+        const u64 bits = to_bits(divergences[blockIdx.x * candidates + i]);
+        if (bits < own) own = bits, position = i;
+    }
+    const u64 least = team_reduce<BLOCK>(own, Min(), scratch);
+    position = team_reduce<BLOCK>(own == least ? position : ~0ull, Min(), scratch);
+    if (threadIdx.x > 0) return;
+    const f64 minimum = from_bits<f64>(least);
+    const i64 edge = is_finite(minimum) ? bins - candidates + 1 + (i64)position : bins;
+    minima[blockIdx.x] = minimum;
+    thresholds[blockIdx.x] = is_nan(minimum) ? minimum : convert<f64>(edges[blockIdx.x * edge_pitch + edge]);
+}

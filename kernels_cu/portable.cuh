@@ -1,0 +1,81 @@
+// Everything that differs between NVRTC and a CPU compiler.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef float f32;
+typedef double f64;
+
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+// CuPy compiles with flush-to-zero. The ieee_ functions keep float32 subnormals: use them, or integer
+// bits, on any value that comes from the user.
+#ifdef __CUDACC__
+
+#define DEVICE __device__ __forceinline__
+
+DEVICE f32 ieee_add(f32 a, f32 b) { asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 ieee_mul(f32 a, f32 b) { asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 ieee_min(f32 a, f32 b) { asm("min.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 ieee_max(f32 a, f32 b) { asm("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f64 ieee_widen(f32 x) { f64 y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
+DEVICE f32 ieee_narrow(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
+DEVICE f32 decode_half(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+DEVICE u16 encode_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+
+DEVICE void* dynamic_shared() {
+    extern __shared__ __align__(16) u8 shared_bytes[];
+    return shared_bytes;
+}
+
+#else
+
+#define DEVICE inline
+
+// The emulator replaces `float` with a type that flushes. This is the hardware's own.
+typedef decltype(1.0f) cpu_float;
+
+DEVICE f32 ieee_add(f32 a, f32 b) { return (cpu_float)a + (cpu_float)b; }
+DEVICE f32 ieee_mul(f32 a, f32 b) { return (cpu_float)a * (cpu_float)b; }
+DEVICE f32 ieee_min(f32 a, f32 b) { return __builtin_fminf((cpu_float)a, (cpu_float)b); }
+DEVICE f32 ieee_max(f32 a, f32 b) { return __builtin_fmaxf((cpu_float)a, (cpu_float)b); }
+DEVICE f64 ieee_widen(f32 x) { return (cpu_float)x; }
+DEVICE f32 ieee_narrow(f64 x) { return (cpu_float)x; }
+DEVICE f32 decode_half(u16 x) { return (cpu_float)__builtin_bit_cast(_Float16, x); }
+DEVICE u16 encode_half(f32 x) { return __builtin_bit_cast(u16, (_Float16)(cpu_float)x); }
+
+#endif
+
+DEVICE f64 ieee_add(f64 a, f64 b) { return a + b; }
+DEVICE f64 ieee_mul(f64 a, f64 b) { return a * b; }
+DEVICE f64 ieee_min(f64 a, f64 b) { return fmin(a, b); }
+DEVICE f64 ieee_max(f64 a, f64 b) { return fmax(a, b); }
+
+DEVICE f32 square_root(f32 x) { return sqrtf(x); }
+DEVICE f64 square_root(f64 x) { return sqrt(x); }
+DEVICE f32 absolute(f32 x) { return fabsf(x); }
+DEVICE f64 absolute(f64 x) { return fabs(x); }
+
+template <class T> DEVICE T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE T greater(T a, T b) { return a < b ? b : a; }
+DEVICE int bit_length(u64 x) { return 64 - __clzll((i64)x); }
+DEVICE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+
+// NVRTC has no <type_traits>.
+template <bool CONDITION, class A, class B> struct Choice { typedef A Type; };
+template <class A, class B> struct Choice<false, A, B> { typedef B Type; };
+template <bool CONDITION, class A, class B> using Either = typename Choice<CONDITION, A, B>::Type;
+template <class A, class B> struct Same { static constexpr bool VALUE = false; };
+template <class A> struct Same<A, A> { static constexpr bool VALUE = true; };
+
+// The block size of every kernel that does not name its own.
+constexpr int BLOCK = 256;
+
+DEVICE i64 grid_rank() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
+DEVICE i64 grid_size() { return (i64)gridDim.x * blockDim.x; }

@@ -1,0 +1,98 @@
+// From random words to uniform, normal and gamma variates, four at a time.
+#pragma once
+#include "elementary.cuh"
+#include "philox.cuh"
+
+// In [0, 1), on a grid of 2^-24 or 2^-53.
+template <class Real> DEVICE Real unit_uniform(BitsOf<Real> word) {
+    constexpr int DIGITS = Format<Real>::MANTISSA + 1;
+    return (Real)(SignedBits<Real>)(word >> (8 * sizeof word - DIGITS)) * power_of_two<Real>(-DIGITS);
+}
+
+// The logarithm of a uniform in (0, 1] that keeps all but one of the word's bits near 0.
+template <class Real> DEVICE Real log_uniform(BitsOf<Real> word) {
+    return logarithm((Real)(SignedBits<Real>)(word >> 1) + (Real)0.5, 1 - 8 * (int)sizeof word);
+}
+
+// Box and Muller (1958). The angle lies in one quarter of the circle; two low bits choose the quarter.
+template <class Real> DEVICE Run<Real, 2> normal_pair(BitsOf<Real> radial, BitsOf<Real> angular) {
+    constexpr int TOP = 8 * sizeof(Real) - 1;
+    const Real radius = square_root(log_uniform<Real>(radial) * (Real)-2);
+    const Real t = (Real)(SignedBits<Real>)angular * power_of_two<Real>(-TOP);
+    const Real across = radius * octant_sine(t);
+    const Real along = from_bits<Real>(to_bits(radius * octant_cosine(t)) ^ angular << TOP);
+    return {{angular & 2 ? along : across, angular & 2 ? across : along}};
+}
+
+template <class Real> DEVICE Run<Real, 4> four_normals(const Stream& stream, u64 group) {
+    const auto words = stream.four<BitsOf<Real>>(group, 0);
+    const auto a = normal_pair<Real>(words[0], words[1]), b = normal_pair<Real>(words[2], words[3]);
+    return {{a[0], a[1], b[0], b[1]}};
+}
+
+// A gamma draw is core * exp(slack / shape) below shape 1, and core from 1 up.
+template <class Real> struct GammaParts {
+    Real core;
+    // ln(uniform / acceptance ratio). Once accepted (negative), it is the logarithm of a fresh uniform,
+    // since the exponential law has no memory: the boost needs no word or logarithm of its own.
+    Real slack;
+};
+
+// One attempt of Marsaglia and Tsang (2000), where d = shape - 1/3.
+template <class Real> DEVICE GammaParts<Real> gamma_attempt(Real d, Real normal, BitsOf<Real> word) {
+    const Real y = normal * ((Real)1 / (square_root(d) * (Real)3)) + (Real)1;
+    const Real t = y - (Real)1, square = t * t;
+    // The paper's x^2/2 + d (1 - v + ln v) cancels at large d. It equals 3 d times what is left of
+    // ln(1 + t) after three terms of its series.
+    const Real direct = logarithm(y) - (t + square * (t * (Real)(1.0 / 3) - (Real)0.5));
+    const Real series = square * square * (t * (Real)0.2 - (Real)0.25);
+    const Real rest = absolute(t) < power_of_two<Real>(sizeof(Real) == 4 ? -6 : -13) ? series : direct;
+    const Real slack = log_uniform<Real>(word) - d * rest * (Real)3;
+    return {y * y * y * d, y > (Real)0 ? slack : (Real)1};
+}
+
+// An attempt fails less than one time in twenty, so this is never reached with a valid shape.
+constexpr int GAMMA_RETRIES = 32;
+
+// Shapes must be finite and not negative. First attempts share their Philox calls; a retry has its own.
+template <class Real>
+DEVICE Run<GammaParts<Real>, 4> four_gammas(const Stream& stream, u64 group, const Run<Real, 4>& shape) {
+    const auto normals = four_normals<Real>(stream, group);
+    const auto words = stream.four<BitsOf<Real>>(group, 1);
+    Run<GammaParts<Real>, 4> parts;
+    Run<Real, 4> d;
+    u32 rejected = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        d[i] = shape[i] + (shape[i] < (Real)1 ? (Real)(2.0 / 3) : (Real)(-1.0 / 3));
+        parts[i] = gamma_attempt(d[i], normals[i], words[i]);
+        rejected |= (u32) !(parts[i].slack < (Real)0) << i;
+    }
+    // One loop serves all four, so a warp repeats it about once and not once for each.
+    for (int retry = 0; rejected;) {
+        const int lane = __ffs(rejected) - 1;
+        const auto fresh = stream.four<BitsOf<Real>>(group, 2 + 4 * retry + lane);
+        const Real own = lane == 0 ? d[0] : lane == 1 ? d[1] : lane == 2 ? d[2] : d[3];
+        const auto attempt = gamma_attempt(own, normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2]);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            if (i == lane) parts[i] = attempt;
+        if (attempt.slack < (Real)0 || ++retry == GAMMA_RETRIES) {
+            rejected &= rejected - 1;
+            retry = 0;
+        }
+    }
+    return parts;
+}
+
+// slack / shape overflows for a subnormal shape, so logarithms of draws are carried times 2^-LOG_SHIFT.
+constexpr int LOG_SHIFT = 60;
+
+template <class Real> DEVICE Real shifted_boost(Real slack, Real shape) {
+    return shape < (Real)1 ? slack / ieee_mul(shape, power_of_two<Real>(LOG_SHIFT)) : (Real)0;
+}
+
+// The shape must be positive.
+template <class Real> DEVICE Real shifted_log_gamma(GammaParts<Real> parts, Real shape) {
+    return logarithm(parts.core) * power_of_two<Real>(-LOG_SHIFT) + shifted_boost(parts.slack, shape);
+}
