@@ -38,13 +38,12 @@ template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, i64 co
 }
 
 template <int N, class T> DEVICE void store(T* data, i64 start, i64 count, const Run<T, N>& run) {
-    typedef Access<N * sizeof(T)> Piece;
-    constexpr int PIECES = N * sizeof(T) / sizeof(Piece);
+    constexpr int WORDS = sizeof run / 4, PIECE = sizeof(Access<sizeof run>) / 4;
     if (moves_whole<N>(data, start, count)) {
-        Piece pieces[PIECES];
-        memcpy(pieces, &run, sizeof run);
+        u32 words[WORDS];
+        memcpy(words, &run, sizeof run);
 #pragma unroll
-        for (int i = 0; i < PIECES; ++i) ((Piece*)(data + start))[i] = pieces[i];
+        for (int i = 0; i < WORDS; i += PIECE) store_words<PIECE>((u32*)(data + start) + i, words + i);
         return;
     }
 #pragma unroll

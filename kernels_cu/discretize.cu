@@ -64,8 +64,7 @@ KERNEL(BLOCK) discretize(u16* packed, f64* scales, const GRADIENT* gradients, co
     }
     for_each_run<4>(origin, count, [&](u64 group, i64 start) {
         const auto g = load<4>(gradients, start, count);
-        Run<HESSIAN, 4> h = {};
-        if (!constant_hessian) h = load<4>(hessians, start, count);
+        const auto h = load<4>(hessians, start, constant_hessian ? 0 : count);
         Words g_noise = {}, h_noise = {};
         if (stochastic) g_noise = stream.words(group, 0);
         if (stochastic && !constant_hessian) h_noise = stream.words(group, 1);

@@ -9,9 +9,10 @@ DEVICE Words philox(Words counter, u32 key0, u32 key1) {
     constexpr u32 GOLDEN_RATIO = 0x9E3779B9, ROOT_THREE = 0xBB67AE85;
 #pragma unroll
     for (int round = 0; round < 10; ++round) {
-        const u64 left = (u64)MULTIPLIER0 * counter[0], right = (u64)MULTIPLIER1 * counter[2];
-        counter = {{(u32)(right >> 32) ^ counter[1] ^ key0, (u32)right,
-                    (u32)(left >> 32) ^ counter[3] ^ key1, (u32)left}};
+        u32 low0, high0, low1, high1;
+        multiply_wide(counter[0], MULTIPLIER0, low0, high0);
+        multiply_wide(counter[2], MULTIPLIER1, low1, high1);
+        counter = {{high1 ^ counter[1] ^ key0, low1, high0 ^ counter[3] ^ key1, low0}};
         key0 += GOLDEN_RATIO;
         key1 += ROOT_THREE;
     }

@@ -29,6 +29,21 @@ DEVICE f32 ieee_narrow(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : 
 DEVICE f32 decode_half(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 DEVICE u16 encode_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 
+// Written as a 64-bit product, this costs an extra addition.
+DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) {
+    asm("{ .reg .b64 p; mul.wide.u32 p, %2, %3; mov.b64 {%0, %1}, p; }" : "=r"(low), "=r"(high) : "r"(a), "r"(b));
+}
+
+// As a plain assignment, a wide store can be split again to share code with a narrow one beside it.
+template <int WORDS> DEVICE void store_words(void* global, const u32* w) {
+    if constexpr (WORDS == 4)
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+    else if constexpr (WORDS == 2)
+        asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(global), "r"(w[0]), "r"(w[1]));
+    else
+        asm volatile("st.global.u32 [%0], %1;" ::"l"(global), "r"(w[0]));
+}
+
 DEVICE void* dynamic_shared() {
     extern __shared__ __align__(16) u8 shared_bytes[];
     return shared_bytes;
@@ -49,6 +64,12 @@ DEVICE f64 ieee_widen(f32 x) { return (cpu_float)x; }
 DEVICE f32 ieee_narrow(f64 x) { return (cpu_float)x; }
 DEVICE f32 decode_half(u16 x) { return (cpu_float)__builtin_bit_cast(_Float16, x); }
 DEVICE u16 encode_half(f32 x) { return __builtin_bit_cast(u16, (_Float16)(cpu_float)x); }
+DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) { low = a * b, high = (u64)a * b >> 32; }
+
+template <int WORDS> DEVICE void store_words(void* global, const u32* w) {
+    struct alignas(4 * WORDS) Piece { u32 word[WORDS]; };
+    for (int i = 0; i < WORDS; ++i) ((Piece*)global)->word[i] = w[i];
+}
 
 #endif
 

@@ -48,7 +48,7 @@ class EmulatedRuntime:
         assert 0 < blocks < 2**31
         launcher = getattr(compile_kernels(source), f"launch_{name}")
         launcher.restype = ctypes.c_char_p
-        values = [ctypes.create_string_buffer(argument_bytes(value), 64) for value in args]
+        values = [ctypes.create_string_buffer(argument_bytes(value)) for value in args]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         with _one_launch_at_a_time:
             fault = launcher((ctypes.c_uint * 4)(blocks, threads, shared, self.reverse), pointers)

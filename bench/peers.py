@@ -1,0 +1,124 @@
+"""Other libraries' ways to do each row, in their best form. Each takes the item count and tensors."""
+
+import functools
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .machine import Cpu
+
+Peers = dict[str, Callable[..., Any]]
+
+
+class TimedElsewhere(float):
+    """Returned by a peer that runs in another process: its own time in ms."""
+
+
+def _pytorch(function: Callable[..., Any], gpu: bool) -> Peers:
+    compiled = torch.compile(function, dynamic=False) if gpu else None
+    eager: Peers = {"PyTorch": lambda _, *tensors: function(*tensors)}
+    return eager | ({"PyTorch compiled": lambda _, *tensors: compiled(*tensors)} if compiled else {})
+
+
+def _jax(function: Callable[..., Any]) -> Peers:
+    """`function(jax.random, key, n, *arrays)`, compiled."""
+
+    @functools.cache
+    def prepared(n: int, *tensors: Any) -> Callable[[], Any]:
+        import jax
+
+        compiled = jax.jit(lambda key, *arrays: function(jax.random, key, n, *arrays))
+        return functools.partial(compiled, jax.random.key(0), *map(jax.numpy.from_dlpack, tensors))
+
+    return {"JAX": lambda n, *tensors: prepared(n, *tensors)()}
+
+
+def round_to_bfloat16(gpu: bool) -> Peers:
+    def add_noise(x: Any) -> Any:
+        noisy = x.view(torch.int32) + torch.randint(2**16, x.shape, dtype=torch.int32, device=x.device)
+        return (noisy & -(2**16)).view(torch.float32).to(torch.bfloat16)
+
+    def torchao(_: int, x: Any) -> Any:
+        from torchao.optim.quant_utils import _fp32_to_bf16_sr
+
+        return _fp32_to_bf16_sr(x)
+
+    return _pytorch(add_noise, gpu) | ({} if gpu else {"torchao": torchao})
+
+
+def round_to_int8(gpu: bool) -> Peers:
+    return _pytorch(lambda x: (x + torch.rand_like(x)).floor_().clamp_(-128, 127).to(torch.int8), gpu)
+
+
+def plain_law(machine: Cpu, law: str) -> Peers:
+    eager = {"uniform": torch.rand, "normal": torch.randn}[law]
+    peers: Peers = {"PyTorch": lambda n: eager(n, device=machine.name)}
+    if machine.name == "cpu":
+        draw = getattr(np.random.default_rng(0), {"uniform": "random", "normal": "standard_normal"}[law])
+        return peers | {"NumPy": lambda n: draw(n, np.float32)}
+    draw = getattr(machine.xp.random.RandomState(0), {"uniform": "random_sample", "normal": "standard_normal"}[law])
+    return peers | {"CuPy": lambda n: draw(n, np.float32)} | _jax(lambda random, key, n: getattr(random, law)(key, (n,)))
+
+
+def integers(machine: Cpu, itemsize: int) -> Peers:
+    high, dtype = (2**31 - 1, torch.int32) if itemsize == 4 else (1000, torch.int64)
+    return {"PyTorch": lambda n: torch.randint(high, (n,), dtype=dtype, device=machine.name)}
+
+
+def bilinear(weight: Any) -> Any:
+    profile = 1 - (torch.arange(4, device=weight.device) - 1.5).abs() / 2
+    return weight.copy_(torch.outer(profile, profile))
+
+
+def gamma(machine: Cpu) -> Peers:
+    generator = machine.xp.random.default_rng(0)
+    peers: Peers = {"PyTorch": lambda _, shape: torch._standard_gamma(shape)}
+    if machine.name == "cpu":
+        return peers | {"NumPy": lambda _, shape: generator.standard_gamma(shape.numpy(), dtype=np.float32)}
+    peers["CuPy"] = lambda _, shape: generator.standard_gamma(machine.array(shape), dtype=np.float32)
+    return peers | _jax(lambda random, key, _, shape: random.gamma(key, shape))
+
+
+def dirichlet(machine: Cpu) -> Peers:
+    def normalized_gammas(_: int, alpha: Any) -> Any:
+        draws = torch._standard_gamma(alpha)
+        return draws.div_(draws.sum(-1, keepdim=True))
+
+    return {"PyTorch": lambda _, alpha: torch._sample_dirichlet(alpha), "PyTorch gammas": normalized_gammas}
+
+
+def multinomial(machine: Cpu, draws: int, replacement: bool) -> Peers:
+    def race(_: int, w: Any) -> Any:
+        ratios = w / torch.empty_like(w).exponential_()
+        return ratios.argmax(1) if draws == 1 else ratios.topk(draws).indices
+
+    def search(_: int, w: Any) -> Any:
+        sums = w.cumsum(1)
+        return torch.searchsorted(sums, torch.rand(len(w), draws, device=w.device).mul_(sums[:, -1:]))
+
+    peers: Peers = {"PyTorch": lambda _, w: torch.multinomial(w, draws, replacement)}
+    return peers | ({"PyTorch searchsorted": search} if replacement else {"PyTorch race": race})
+
+
+def discretize(gpu: bool) -> Peers:
+    def codes(g: Any, h: Any) -> Any:
+        g, h = g * (2 / g.abs().max()), h * (4 / h.max())
+        rounded = (h + torch.rand_like(h), g + torch.rand_like(g).copysign(g))
+        return torch.stack([values.to(torch.int8) for values in rounded], 1)
+
+    return _pytorch(codes, gpu)
+
+
+def mxnet_entropy(_: int, counts: Any, edges: Any) -> TimedElsewhere:
+    """MXNet 1.9.1 needs NumPy 1.23, so MXNET_PYTHON names the interpreter of an environment of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "histograms.npz"
+        np.savez(path, counts=counts.numpy(), edges=edges.numpy())
+        command = [os.environ["MXNET_PYTHON"], str(Path(__file__).with_name("time_mxnet.py")), str(path)]
+        return TimedElsewhere(subprocess.check_output(command, text=True))

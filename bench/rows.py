@@ -1,0 +1,245 @@
+"""What is measured: each operation, its work, its peers and its targets."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import gpukern as gk
+
+from . import peers
+from .machine import Cpu
+
+DATA = Path(__file__).parent.parent / "tests/data"
+KEY = gk.Key(1)
+Function = Callable[..., Any]
+
+
+@dataclasses.dataclass
+class Row:
+    """`inputs(n)` makes tensors for `n` items. `ours(n, check, *arrays)` and each `peer(n, *tensors)` get them."""
+
+    name: str
+    n: int
+    inputs: Callable[[int], tuple[Any, ...]]
+    ours: Function
+    peers: dict[str, Function]
+    # The fewest bytes that an item must move, where bandwidth is the bound.
+    item_bytes: float = 0
+    # "copy" is a share of the copy bandwidth, "ms" a time, and any other key a speed-up over that peer.
+    targets: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+def _power(n: int) -> str:
+    return f"2^{n.bit_length() - 1}"
+
+
+def _nothing(_: int) -> tuple[Any, ...]:
+    return ()
+
+
+def _elementwise(machine: Cpu) -> Iterator[Row]:
+    gpu, device = machine.name == "cuda", machine.name
+    n = 2**28 if gpu else 2**24
+    level = {"fastest": 1 if gpu else 1 / 6}
+
+    yield Row(
+        f"stochastic_round to bfloat16, {_power(n)}",
+        n,
+        lambda n: (torch.randn(n, device=device),),
+        lambda _, check, x: gk.rounding.stochastic_round(x, "bfloat16", rng=KEY, check=check),
+        peers.round_to_bfloat16(gpu),
+        6,
+        {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1} if gpu else {"torchao": 1},
+    )
+    for dtype in ("float8_e4m3fn", "int8"):
+        yield Row(
+            f"stochastic_round to {dtype}, {_power(n)}",
+            n,
+            lambda n: (torch.randn(n, device=device),),
+            functools.partial(
+                lambda dtype, _, check, x: gk.rounding.stochastic_round(x, dtype, rng=KEY, check=check), dtype
+            ),
+            peers.round_to_int8(gpu) if dtype == "int8" else {},
+            5,
+            {"copy": 0.85} if gpu else {},
+        )
+    for law in ("uniform", "normal"):
+        draw = functools.partial(lambda law, n, check: getattr(gk.random, law)(size=n, rng=KEY, check=check), law)
+        yield Row(f"{law}, {_power(n)}", n, _nothing, draw, peers.plain_law(machine, law), 4, level)
+    yield Row(f"bits, {_power(n)}", n, _nothing, lambda n, _: gk.random.bits(n, rng=KEY), peers.integers(machine, 4), 4)
+    yield Row(
+        f"integers, {_power(n // 2)}",
+        n // 2,
+        _nothing,
+        lambda n, check: gk.random.integers(0, 1000, n, rng=KEY, check=check),
+        peers.integers(machine, 8),
+        8,
+    )
+    yield Row(
+        f"philox4x32, {_power(n // 4)} counters",
+        n // 4,
+        lambda n: (torch.randint(2**31 - 1, (n + 1, 4), dtype=torch.int32, device=device),),
+        lambda _, __, words: gk.random.philox4x32(words.view("uint32")[1:], words.view("uint32")[0, :2]),
+        {},
+        32,
+    )
+    for initializer, peer in (
+        (gk.init.Xavier("uniform"), torch.nn.init.xavier_uniform_),
+        (gk.init.MSRAPrelu(), torch.nn.init.kaiming_normal_),
+        (gk.init.Constant(0.5), functools.partial(torch.nn.init.constant_, val=0.5)),
+        (gk.init.Bilinear(), peers.bilinear),
+    ):
+        yield Row(
+            f"{type(initializer).__name__}, {_power(n)}",
+            n,
+            lambda n: (torch.empty(n // 1024, 64, 4, 4, device=device),),
+            functools.partial(lambda fill, _, __, w: fill("weight", w, rng=KEY), initializer),
+            {"PyTorch": functools.partial(lambda fill, _, w: fill(w), peer)},
+            4,
+            {"fastest": 1} if gpu else {},
+        )
+
+
+def _shaped(machine: Cpu) -> Iterator[Row]:
+    gpu = machine.name == "cuda"
+    n, targets = (2**26, {"fastest": 2.0}) if gpu else (2**22, {"fastest": 1 / 6})
+
+    def shapes(length: int, n: int) -> tuple[Any, ...]:
+        return (torch.rand(n, length, device=machine.name).mul_(4.9).add_(0.1).squeeze(1),)
+
+    yield Row(
+        f"gamma, {_power(n)} shapes in (0.1, 5)",
+        n,
+        functools.partial(shapes, 1),
+        lambda _, check, shape: gk.random.gamma(shape, rng=KEY, check=check),
+        peers.gamma(machine),
+        8,
+        targets,
+    )
+    for length in (4, 64, 4096) if gpu else (64,):
+        yield Row(
+            f"dirichlet, {n // length:,} x {length:,}",
+            n // length,
+            functools.partial(shapes, length),
+            lambda _, check, alpha: gk.random.dirichlet(alpha, rng=KEY, check=check),
+            peers.dirichlet(machine),
+            8 * length,
+            targets,
+        )
+
+
+def _multinomial(machine: Cpu) -> Iterator[Row]:
+    def row(rows: int, length: int, draws: int, replacement: bool, targets: dict[str, float]) -> Row:
+        kind = "1 draw" if draws == 1 else f"{draws:,} with{'' if replacement else 'out'} replacement"
+        return Row(
+            f"multinomial, {rows:,} x {length:,}, {kind}",
+            rows,
+            lambda n: (torch.softmax(3 * torch.randn(n, length, device=machine.name), 1),),
+            lambda _, check, w: gk.random.multinomial(w, draws, replacement, rng=KEY, check=check),
+            peers.multinomial(machine, draws, replacement),
+            4 * length + 8 * draws,
+            targets,
+        )
+
+    if machine.name == "cpu":
+        yield row(256, 50_257, 2, True, {"fastest": 1 / 6})
+        yield row(256, 50_257, 64, False, {"fastest": 1 / 3})
+        return
+    for rows, length in ((1, 128_256), (32, 128_256), (256, 128_256), (10**6, 16)):
+        yield row(rows, length, 1, False, {"PyTorch": 3})
+    yield row(256, 128_256, 64, False, {"fastest": 2})
+    yield row(1, 10**6, 10**7, True, {"fastest": 2})
+
+
+def _calibration(machine: Cpu) -> Iterator[Row]:
+    gpu, device = machine.name == "cuda", machine.name
+    n = 2**28 if gpu else 2**24
+    for name, floor in (("normal", -np.inf), ("ReLU", 0.0)):
+        yield Row(
+            f"histogram, {_power(n)} {name} values, 8,001 bins",
+            n,
+            functools.partial(lambda floor, n: (torch.randn(n, device=device).clamp_(min=floor),), floor),
+            lambda _, __, x: gk.calibration.histogram(x, 8001, (-6.0, 6.0)),
+            {"PyTorch": lambda _, x: torch.histc(x, 8001, -6.0, 6.0)},
+            4,
+            {"copy": 0.7, "PyTorch": 2} if gpu else {"PyTorch": 1 / 2},
+        )
+
+    def histograms(n: int) -> tuple[Any, ...]:
+        counts = np.load(DATA / "mxnet_entropy.npz")["counts"].astype(np.int64)
+        edges = torch.linspace(-1, 1, 8002, dtype=torch.float64, device=device)
+        return torch.tensor(counts[np.arange(n) % len(counts)], device=device), edges
+
+    for count, targets in ((1, {"ms": 0.1}), (1000, {"ms": 15.0})) if gpu else ((30, {"MXNet": 10.0}),):
+        yield Row(
+            f"entropy_threshold, {count:,} x 8,001 bins",
+            count,
+            histograms,
+            lambda _, check, counts, edges: gk.calibration.entropy_threshold(counts, edges, check=check),
+            {} if gpu else {"MXNet": peers.mxnet_entropy},
+            targets=targets,
+        )
+    yield Row(
+        "entropy_curve, 1 x 8,001 bins",
+        1,
+        histograms,
+        lambda _, check, counts, edges: gk.calibration.entropy_curve(counts, edges, check=check),
+        {},
+    )
+
+
+def _boosting(machine: Cpu) -> Iterator[Row]:
+    gpu, device = machine.name == "cuda", machine.name
+    n = 2**27 if gpu else 2**23
+
+    def gradients(n: int) -> tuple[Any, ...]:
+        return torch.randn(n, device=device), torch.rand(n, device=device)
+
+    yield Row(
+        f"discretize_gradients, {_power(n)} rows",
+        n,
+        gradients,
+        lambda _, check, g, h: gk.boosting.discretize_gradients(g, h, rng=KEY, check=check).packed,
+        peers.discretize(gpu),
+        18,
+        {"copy": 0.8} if gpu else {},
+    )
+    yield Row(
+        f"leaf_outputs, {_power(n)} rows, 255 leaves",
+        n,
+        lambda n: (*gradients(n), torch.randint(255, (n,), dtype=torch.int32, device=device)),
+        lambda _, check, g, h, leaf: gk.boosting.leaf_outputs(g, h, leaf, 255, check=check),
+        {"PyTorch (inexact sums)": lambda _, g, h, leaf: -torch.bincount(leaf, g, 255) / torch.bincount(leaf, h, 255)},
+        12,
+    )
+    yield Row(
+        f"histogram_bits, {_power(n)}",
+        n,
+        lambda n: (torch.randint(10**5, (n,), dtype=torch.int32, device=device),),
+        lambda _, check, rows: gk.boosting.histogram_bits(rows, check=check),
+        {"PyTorch": lambda _, rows: torch.where(rows < 64, 8, torch.where(rows < 16384, 16, 32))},
+        5,
+    )
+
+
+def rows(machine: Cpu) -> list[Row]:
+    return [row for family in (_elementwise, _shaped, _multinomial, _calibration, _boosting) for row in family(machine)]
+
+
+def tiny_calls(xp: Any) -> dict[str, Callable[[], Any]]:
+    """Calls whose cost is all on the host."""
+    x, matrix = xp.ones(64, "float32"), xp.ones((4, 16), "float32")
+    return {
+        "stochastic_round": lambda: gk.rounding.stochastic_round(x, "bfloat16", rng=KEY, check=False),
+        "normal": lambda: gk.random.normal(size=64, rng=KEY, check=False),
+        "gamma": lambda: gk.random.gamma(x, rng=KEY, check=False),
+        "dirichlet": lambda: gk.random.dirichlet(matrix, rng=KEY, check=False),
+        "multinomial": lambda: gk.random.multinomial(matrix, rng=KEY, check=False),
+        "histogram": lambda: gk.calibration.histogram(x, 11, (0.0, 2.0)),
+        "discretize_gradients": lambda: gk.boosting.discretize_gradients(x, x, rng=KEY, check=False),
+    }

@@ -1,0 +1,91 @@
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gpukern as gk
+from gpukern import backends
+from gpukern.backends.cuda import runtime, sources
+from gpukern.backends.numpy import philox
+
+from . import emulator
+
+emulator.register()
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+WHY_NOT = {
+    "numpy": lambda: None,
+    "emulated": lambda: None if sys.platform == "linux" and shutil.which("g++") else "it needs Linux and g++",
+    "cuda": runtime.why_unusable,
+}
+CHOSEN = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", action="append", choices=list(WHY_NOT), help="default: all that can run")
+    parser.addoption("--no-memory-pool", action="store_true", help="so that compute-sanitizer sees each array's ends")
+
+
+def pytest_configure(config):
+    asked = config.getoption("--backend")
+    for name in asked or ():
+        if reason := WHY_NOT[name]():
+            raise pytest.UsageError(f"the {name} backend cannot run: {reason}")
+    config.stash[CHOSEN] = asked or [name for name, why_not in WHY_NOT.items() if not why_not()]
+    if config.getoption("--no-memory-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
+def pytest_report_header(config):
+    return f"backends: {', '.join(config.stash[CHOSEN])}"
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", metafunc.config.stash[CHOSEN], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = config.stash[CHOSEN]
+    if "emulated" not in chosen:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("kernels")])
+        items[:] = [item for item in items if not item.get_closest_marker("kernels")]
+    for item in items:
+        if item.get_closest_marker("gpu") and "cuda" not in chosen:
+            item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+@pytest.fixture
+def backend(request):
+    """Forces each chosen backend in turn, so host arrays are copied to it and results copied back."""
+    with gk.use_backend(request.param):
+        yield backends.backend_for(None)
+
+
+@pytest.fixture
+def put(backend):
+    """Copies a host array into the backend's own memory."""
+    return lambda array: backend.memory.upload(np.array(array, order="C"))
+
+
+@pytest.fixture(params=[0, 0xFFFFFFFF], ids=["lowest word", "highest word"])
+def extreme_word(request, backend, monkeypatch):
+    """Makes every random word the same."""
+    word, spliced, launch = request.param, sources.spliced, getattr(backend.memory, "launch", None)
+    if launch is None:
+        monkeypatch.setattr(philox, "_identity", philox._identity.__wrapped__)
+        monkeypatch.setattr(philox, "rounds", lambda left, *_: np.full((len(left), 4), word, np.uint32))
+    else:
+        forced = "return {{FORCED_WORD, FORCED_WORD, FORCED_WORD, FORCED_WORD}};"
+        monkeypatch.setattr(sources, "spliced", lambda file: spliced(file).replace("return counter;", forced))
+        macro = ("FORCED_WORD", f"{word}u")
+        monkeypatch.setattr(backend.memory, "launch", lambda m, *rest: launch((m[0], (*m[1], macro)), *rest))
+    assert (backend.memory.download(gk.random.bits(4, rng=0)) == word).all()
+    return word

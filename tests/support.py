@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from gpukern.backends import owner_of
+
+DATA = Path(__file__).parent / "data"
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+
+# The chance that one statistical check fails a correct sampler on a fresh seed. The suite makes fewer than
+# a thousand distinct checks, so a new stream would fail it by chance less than once in a thousand.
+FALSE_ALARM = 1e-6
+# The two-sided normal quantile of FALSE_ALARM.
+SIGMAS = 4.9
+
+
+def host(array):
+    owner = owner_of(array)
+    return owner.memory.download(array) if owner else np.asarray(array)
+
+
+def assert_same_bits(got, expected):
+    if isinstance(expected, tuple | list):
+        for pair in zip(got, expected, strict=True):
+            assert_same_bits(*pair)
+        return
+    got, expected = host(got), host(expected)
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    differ = np.flatnonzero(got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}"))
+    if differ.size:
+        first = differ[0]
+        raise AssertionError(
+            f"{differ.size} of {got.size} differ, first at {first}: {got.flat[first]!r} != {expected.flat[first]!r}"
+        )
+
+
+def assert_law(sample, cdf):
+    """Kolmogorov-Smirnov."""
+    from scipy import stats
+
+    sample = host(sample).astype(np.float64).reshape(-1)
+    assert np.isfinite(sample).all()
+    assert stats.kstest(sample, cdf).pvalue > FALSE_ALARM
+
+
+def assert_share(hits, probability):
+    from scipy import stats
+
+    # SciPy's binomial overflows near the least normal number.
+    law, count = stats.binom(np.size(hits), max(probability, 1e-100)), int(np.sum(hits))
+    assert min(law.cdf(count), law.sf(count - 1)) > FALSE_ALARM / 2
+
+
+def assert_frequencies(draws, weights):
+    """Chi-squared, with the rare categories pooled."""
+    from scipy import stats
+
+    weights = np.asarray(weights, np.float64)
+    counts = np.bincount(host(draws).reshape(-1), minlength=len(weights))
+    assert not counts[weights == 0].any()
+    expected = weights / weights.max() / (weights / weights.max()).sum() * counts.sum()
+    rare = expected < 20
+    observed, expected = (np.append(v[~rare], v[rare].sum()) for v in (counts, expected))
+    assert stats.chisquare(observed[expected > 0], expected[expected > 0]).pvalue > FALSE_ALARM
