@@ -14,38 +14,46 @@ struct alignas(8) Bytes8 { u32 word[2]; };
 template <int BYTES>
 using Access = Either<BYTES % 16 == 0, Bytes16, Either<BYTES == 8, Bytes8, Either<BYTES == 4, u32, u16>>>;
 
-template <int N, class T> DEVICE bool moves_whole(const T* data, i64 start, i64 count) {
-    return start >= 0 && start + N <= count && (u64)(data + start) % sizeof(Access<N * sizeof(T)>) == 0;
+// Stands for `count` where a run is known to be whole and aligned.
+struct Whole {};
+
+template <int N, class T> DEVICE bool is_aligned(T* data, i64 start) {
+    return (u64)(data + start) % sizeof(Access<N * sizeof(T)>) == 0;
 }
 
-template <int N, class T> DEVICE Run<T, N> load_whole(const T* data) {
+template <int N, class T> DEVICE bool moves_whole(const T* data, i64 start, i64 count) {
+    return start >= 0 && start + N <= count && is_aligned<N>(data, start);
+}
+
+template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, Whole) {
     typedef Access<N * sizeof(T)> Piece;
     constexpr int PIECES = N * sizeof(T) / sizeof(Piece);
     Piece pieces[PIECES];
 #pragma unroll
-    for (int i = 0; i < PIECES; ++i) pieces[i] = ((const Piece*)data)[i];
+    for (int i = 0; i < PIECES; ++i) pieces[i] = ((const Piece*)(data + start))[i];
     Run<T, N> run;
     memcpy(&run, pieces, sizeof run);
     return run;
 }
 
 template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, i64 count) {
-    if (moves_whole<N>(data, start, count)) return load_whole<N>(data + start);
+    if (moves_whole<N>(data, start, count)) return load<N>(data, start, Whole{});
     Run<T, N> run;
 #pragma unroll
     for (int i = 0; i < N; ++i) run[i] = (u64)(start + i) < (u64)count ? data[start + i] : T{};
     return run;
 }
 
-template <int N, class T> DEVICE void store(T* data, i64 start, i64 count, const Run<T, N>& run) {
+template <int N, class T> DEVICE void store(T* data, i64 start, Whole, const Run<T, N>& run) {
     constexpr int WORDS = sizeof run / 4, PIECE = sizeof(Access<sizeof run>) / 4;
-    if (moves_whole<N>(data, start, count)) {
-        u32 words[WORDS];
-        memcpy(words, &run, sizeof run);
+    u32 words[WORDS];
+    memcpy(words, &run, sizeof run);
 #pragma unroll
-        for (int i = 0; i < WORDS; i += PIECE) store_words<PIECE>((u32*)(data + start) + i, words + i);
-        return;
-    }
+    for (int i = 0; i < WORDS; i += PIECE) store_words<PIECE>((u32*)(data + start) + i, words + i);
+}
+
+template <int N, class T> DEVICE void store(T* data, i64 start, i64 count, const Run<T, N>& run) {
+    if (moves_whole<N>(data, start, count)) return store(data, start, Whole{}, run);
 #pragma unroll
     for (int i = 0; i < N; ++i)
         if ((u64)(start + i) < (u64)count) data[start + i] = run[i];
@@ -67,19 +75,19 @@ template <class T, int SPANS> struct Broadcast {
 };
 static_assert(sizeof(Broadcast<f32, 2>) == 7 * 8, "Python sends this as 64-bit words");
 
-template <class To, int N, class T> DEVICE Run<To, N> read(T number, i64, i64) {
+template <class To, int N, class T, class Count> DEVICE Run<To, N> read(T number, i64, Count) {
     Run<To, N> run;
 #pragma unroll
     for (int i = 0; i < N; ++i) run[i] = convert<To>(number);
     return run;
 }
 
-template <class To, int N, class T> DEVICE Run<To, N> read(const T* data, i64 start, i64 count) {
+template <class To, int N, class T, class Count> DEVICE Run<To, N> read(const T* data, i64 start, Count count) {
     return convert_run<To>(load<N>(data, start, count));
 }
 
-template <class To, int N, class T, int SPANS>
-DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, i64) {
+template <class To, int N, class T, int SPANS, class Count>
+DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, Count) {
     Run<u64, N> source = {};
     const u64 first = greater<i64>(start, 0);
 #pragma unroll
@@ -102,12 +110,22 @@ DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, i64) {
     return run;
 }
 
-// Calls body(group, start) for every run of N that meets [0, count), across the grid. Runs are aligned in
-// the whole array, where this shard starts at `origin`: `group` numbers them there, `start` is local.
-template <int N, class Body> DEVICE void for_each_run(u64 origin, i64 count, Body body) {
-    u64 group = origin / N + grid_rank();
-    for (i64 start = grid_rank() * N - (i64)(origin % N); start < count; start += grid_size() * N) {
-        body(group, start);
-        group += grid_size();
+// Numbers and Broadcasts are never read in wide accesses.
+template <int N, class T> DEVICE bool is_aligned(T, i64) { return true; }
+
+// Calls body(group, start, count or Whole) for every run of N that meets [0, count), across the grid. Runs
+// are aligned in the whole array, where this shard starts at `origin`: `group` numbers them there, and
+// `start` is local. `operands` are all that the body reads and writes.
+template <int N, class Body, class... Operands>
+DEVICE void for_each_run(u64 origin, i64 count, Body body, Operands... operands) {
+    const i64 lead = origin % N, runs = ceil_div(lead + count, N), head = lead != 0;
+    const i64 whole = (is_aligned<N>(operands, -lead) && ...) ? greater<i64>((lead + count) / N - head, 0) : 0;
+#pragma unroll 1
+    for (i64 run = head + grid_rank(); run < head + whole; run += grid_size())
+        body(origin / N + run, run * N - lead, Whole{});
+#pragma unroll 1
+    for (i64 other = grid_rank(); other < runs - whole; other += grid_size()) {
+        const i64 run = other < head ? other : other + whole;
+        body(origin / N + run, run * N - lead, count);
     }
 }

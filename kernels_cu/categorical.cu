@@ -123,7 +123,7 @@ KERNEL(BLOCK) weigh_tiles(Mass* masses, const IN* weights, i64 rows, i64 length)
         // With no branch between them, all the loads of a tile are in flight together.
         if (moves_whole<TILE>(row, begin, length)) {
 #pragma unroll
-            for (int i = 0; i < ITEMS; i += RUN) keep(i, load_whole<RUN>(row + start + i * WARP));
+            for (int i = 0; i < ITEMS; i += RUN) keep(i, load<RUN>(row, start + i * WARP, Whole{}));
         } else {
 #pragma unroll
             for (int i = 0; i < ITEMS; ++i) {

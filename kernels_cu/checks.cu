@@ -5,12 +5,12 @@
 // `status` starts at 0 and ends as count minus the first position outside [low, high]. NaN is outside.
 KERNEL(BLOCK) find_outside(u64* status, const IN* values, i64 count, f64 low, f64 high) {
     i64 bad = count;
-    for_each_run<8>(0, count, [&](u64, i64 start) {
-        const auto run = read<f64, 8>(values, start, count);
+    for_each_run<8>(0, count, [&](u64, i64 start, auto end) {
+        const auto run = read<f64, 8>(values, start, end);
 #pragma unroll
         for (int i = 0; i < 8; ++i)
             if (!(run[i] >= low && run[i] <= high)) bad = lesser(bad, start + i);
-    });
+    }, values);
     if (bad < count) atomicMax(status, (u64)(count - bad));
 }
 

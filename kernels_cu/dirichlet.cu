@@ -72,7 +72,7 @@ DEVICE Four relative_to_peak(const Four& logs, Real peak, FixedSum& sum, int dig
     return relative;
 }
 
-DEVICE Real normalizer(Real total) { return LOG ? logarithm(total) : (Real)1 / total; }
+DEVICE Real normalizer(Real total) { return LOG ? logarithm(total) : reciprocal(total); }
 
 DEVICE Run<OUT, 4> normalized(const Four& relative, Real by, bool valid) {
     // float16's least normal number, 6e-5, would distort the sum of a long row.
@@ -141,6 +141,7 @@ struct Segment {
         end = lesser(begin + SEGMENT_GROUPS, groups);
     }
     DEVICE Real* row_of(Real* staged) const { return staged + row * groups * 4; }
+    DEVICE Four staged_group(Real* staged, i64 group) const { return load<4>(row_of(staged), 4 * group, Whole{}); }
 };
 
 KERNEL(BLOCK) dirichlet_draw(Real* staged, RowTotals* totals, const IN* alpha, i64 alpha_rows, i64 length,
@@ -155,7 +156,7 @@ KERNEL(BLOCK) dirichlet_draw(Real* staged, RowTotals* totals, const IN* alpha, i
 #pragma unroll 1
     for (i64 group = segment.first; group < segment.end; group += BLOCK) {
         const Four logs = input.draw_logs(stream, row, row_alpha, group);
-        store(segment.row_of(staged), 4 * group, 4 * segment.groups, logs);
+        store(segment.row_of(staged), 4 * group, Whole{}, logs);
         peak = ieee_max(peak, largest_of(logs));
     }
     peak = team_reduce<BLOCK>(peak, Max(), peaks);
@@ -169,7 +170,7 @@ KERNEL(BLOCK) dirichlet_sum(Real* staged, RowTotals* totals, i64 length) {
     const Real peak = ranked(total.peak_rank);
     FixedSum sum = {};
     for (i64 group = segment.first; group < segment.end; group += BLOCK)
-        relative_to_peak(load_whole<4>(segment.row_of(staged) + 4 * group), peak, sum, FixedSum::digits(length));
+        relative_to_peak(segment.staged_group(staged, group), peak, sum, FixedSum::digits(length));
     sum.high = team_reduce<BLOCK>(sum.high, Sum(), sums);
     if (FixedSum::HAS_LOW) sum.low = team_reduce<BLOCK>(sum.low, Sum(), sums);
     if (threadIdx.x == 0) {
@@ -186,7 +187,7 @@ KERNEL(BLOCK) dirichlet_normalize(OUT* out, Real* staged, const RowTotals* total
     for (i64 group = segment.first; group < segment.end; group += BLOCK) {
         // Computing the shares again costs less than writing them.
         FixedSum unused = {};
-        const Four relative = relative_to_peak(load_whole<4>(segment.row_of(staged) + 4 * group), peak, unused, digits);
+        const Four relative = relative_to_peak(segment.staged_group(staged, group), peak, unused, digits);
         store(out + segment.row * length, 4 * group, length, normalized(relative, by, is_finite(peak)));
     }
 }

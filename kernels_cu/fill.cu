@@ -9,16 +9,25 @@ KERNEL(BLOCK) fill(OUT* out, i64 count, u64 pattern) {
 #pragma unroll
     for (int i = 0; i < RUN; ++i) memcpy(&run[i], &pattern, sizeof(OUT));
     // Runs are aligned to the address, so that only the two ends of a view move by elements.
-    for_each_run<RUN>((u64)out / sizeof(OUT), count, [&](u64, i64 start) { store(out, start, count, run); });
+    for_each_run<RUN>((u64)out / sizeof(OUT), count, [&](u64, i64 start, auto end) {
+        store(out, start, end, run);
+    }, out);
 }
 
 DEVICE f64 tent(u64 x, u64 width) {
     return 1.0 - absolute((f64)x - (f64)(width - 1) * 0.5) / (f64)((width + 1) / 2);
 }
 
-KERNEL(BLOCK) bilinear(OUT* out, i64 count, u64 origin, u64 height, u64 width) {
-    for (i64 i = grid_rank(); i < count; i += grid_size()) {
-        const u64 position = origin + i;
-        out[i] = convert<OUT>(tent(position / width % height, height) * tent(position % width, width));
+// The values repeat after `period`, a multiple of RUN, so a thread computes one run and writes it many times.
+KERNEL(BLOCK) bilinear(OUT* out, i64 count, u64 origin, u64 height, u64 width, i64 period) {
+    for (i64 first = grid_rank() * RUN; first < period; first += grid_size() * RUN) {
+        u64 y = (origin + first) / width % height, x = (origin + first) % width;
+        Run<OUT, RUN> run;
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+            run[i] = convert<OUT>(tent(y, height) * tent(x, width));
+            if (++x == width) x = 0, y = y + 1 == height ? 0 : y + 1;
+        }
+        for (i64 start = first; start < count; start += period) store(out, start, count, run);
     }
 }

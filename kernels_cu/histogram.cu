@@ -1,5 +1,5 @@
 // counts[bins], which starts at zero, and edges[bins + 1] of x[count], as numpy.histogram gives them for
-// float64 values. Defined by the caller: IN, and SHARED (1 if `bins` counters fit in shared memory).
+// float64 values. Defined by the caller: IN, and SHARED (1 if bins + WARP counters fit in shared memory).
 #include "access.cuh"
 #include "collectives.cuh"
 
@@ -27,7 +27,7 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
     const Binning binning = {low, high, (high - low) / (f64)bins, (int)bins};
     for (i64 i = grid_rank(); i <= bins; i += grid_size()) edges[i] = binning.edge((int)i);
     if (SHARED) {
-        for (int i = threadIdx.x; i < bins; i += THREADS) local[i] = 0;
+        for (int i = threadIdx.x; i < bins + WARP; i += THREADS) local[i] = 0;
         __syncthreads();
     }
 
@@ -40,14 +40,16 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
         if (SHARED) atomicAdd(local + bin, 1u);
         else atomicAdd(counts + bin, 1ull);
     };
-    // Counts the value unless the estimate leaves a doubt.
+    // Counts the value unless the estimate leaves a doubt. A spare counter for each lane saves a branch.
+    const u32 spare = (u32)bins + threadIdx.x % WARP;
     const auto counted = [&](Real value) {
         const Real centred = (value - origin) * scale - (Real)0.5, rounded = centred + rounder;
         const BitsOf<Real> bin = to_bits(rounded) - to_bits(rounder);
-        const bool sure = absolute(centred - (rounded - rounder)) < safe && bin < (BitsOf<Real>)bins;
-        zeros += is_zero(value);
-        if (sure && !is_zero(value)) add((int)bin);
-        return sure || is_zero(value);
+        const bool sure = absolute(centred - (rounded - rounder)) < safe, zero = is_zero(value);
+        const bool inside = sure & !zero & (bin < (BitsOf<Real>)bins);
+        zeros += zero;
+        if (SHARED || inside) add(inside ? (u32)bin : spare);
+        return sure | zero;
     };
     const auto count_exactly = [&](i64 position) {
         const int bin = binning.bin_of(convert<f64>(x[position]));
@@ -61,11 +63,11 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
         const i64 start = head + sweep * SWEEP + threadIdx.x * RUN;
         Run<IN, RUN> runs[RUNS_IN_FLIGHT];
 #pragma unroll
-        for (int r = 0; r < RUNS_IN_FLIGHT; ++r) runs[r] = load_whole<RUN>(x + start + r * STEP);
+        for (int r = 0; r < RUNS_IN_FLIGHT; ++r) runs[r] = load<RUN>(x, start + r * STEP, Whole{});
         u32 doubtful = 0;
 #pragma unroll
         for (int i = 0; i < RUNS_IN_FLIGHT * RUN; ++i)
-            if (!counted(convert<Real>(runs[i / RUN][i % RUN]))) doubtful |= 1u << i;
+            doubtful |= counted(convert<Real>(runs[i / RUN][i % RUN])) ? 0 : 1u << i;
         for (; doubtful; doubtful &= doubtful - 1) {
             const int i = __ffs(doubtful) - 1;
             count_exactly(start + i / RUN * STEP + i % RUN);

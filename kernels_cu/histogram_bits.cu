@@ -2,14 +2,14 @@
 #include "access.cuh"
 
 KERNEL(BLOCK) histogram_bits(i8* out, const IN* rows, i64 count, i64 bins) {
-    for_each_run<4>(0, count, [&](u64, i64 start) {
-        const auto run = read<u64, 4>(rows, start, count);
+    for_each_run<4>(0, count, [&](u64, i64 start, auto end) {
+        const auto run = read<u64, 4>(rows, start, end);
         Run<i8, 4> widths;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const u64 most = lesser(run[i], 1ull << 32) * bins;
             widths[i] = most >> 32 ? -1 : most >> 16 ? 32 : most >> 8 ? 16 : 8;
         }
-        store(out, start, count, widths);
-    });
+        store(out, start, end, widths);
+    }, out, rows);
 }

@@ -22,12 +22,30 @@ typedef double f64;
 
 DEVICE f32 ieee_add(f32 a, f32 b) { asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_mul(f32 a, f32 b) { asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 ieee_mul_truncated(f32 a, f32 b) { asm("mul.rz.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_min(f32 a, f32 b) { asm("min.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_max(f32 a, f32 b) { asm("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f64 ieee_min(f64 a, f64 b) { return fmin(a, b); }
+DEVICE f64 ieee_max(f64 a, f64 b) { return fmax(a, b); }
 DEVICE f64 ieee_widen(f32 x) { f64 y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
 DEVICE f32 ieee_narrow(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
 DEVICE f32 decode_half(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 DEVICE u16 encode_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+
+// IEEE results for a finite x from 2^-90 up (the root: also 0; the reciprocal: up to 2^90). These are the compiler's own Newton steps, without
+// its branch for other arguments, which costs as much again and keeps neighbouring work from overlapping.
+DEVICE f32 square_root(f32 x) {
+    f32 estimate;
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x + 0x1p-120f));
+    const f32 root = x * estimate;
+    return __fmaf_rn(__fmaf_rn(-root, root, x), estimate * 0.5f, root);
+}
+
+DEVICE f32 reciprocal(f32 x) {
+    f32 estimate;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
+    return __fmaf_rn(estimate, -__fmaf_rn(x, estimate, -1.0f), estimate);
+}
 
 // Written as a 64-bit product, this costs an extra addition.
 DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) {
@@ -58,12 +76,22 @@ typedef decltype(1.0f) cpu_float;
 
 DEVICE f32 ieee_add(f32 a, f32 b) { return (cpu_float)a + (cpu_float)b; }
 DEVICE f32 ieee_mul(f32 a, f32 b) { return (cpu_float)a * (cpu_float)b; }
-DEVICE f32 ieee_min(f32 a, f32 b) { return __builtin_fminf((cpu_float)a, (cpu_float)b); }
-DEVICE f32 ieee_max(f32 a, f32 b) { return __builtin_fmaxf((cpu_float)a, (cpu_float)b); }
+DEVICE f32 ieee_mul_truncated(f32 a, f32 b) {
+    const f64 exact = (f64)(cpu_float)a * (cpu_float)b;
+    const cpu_float nearest = exact;
+    return __builtin_bit_cast(cpu_float, __builtin_bit_cast(u32, nearest) - (fabs(nearest) > fabs(exact)));
+}
+// As on a GPU, and unlike the C library, these pass over a signalling NaN too.
+DEVICE f64 ieee_min(f64 a, f64 b) { return b < a || a != a ? b : a; }
+DEVICE f64 ieee_max(f64 a, f64 b) { return a < b || a != a ? b : a; }
+DEVICE f32 ieee_min(f32 a, f32 b) { return (cpu_float)ieee_min((f64)(cpu_float)a, (f64)(cpu_float)b); }
+DEVICE f32 ieee_max(f32 a, f32 b) { return (cpu_float)ieee_max((f64)(cpu_float)a, (f64)(cpu_float)b); }
 DEVICE f64 ieee_widen(f32 x) { return (cpu_float)x; }
 DEVICE f32 ieee_narrow(f64 x) { return (cpu_float)x; }
 DEVICE f32 decode_half(u16 x) { return (cpu_float)__builtin_bit_cast(_Float16, x); }
 DEVICE u16 encode_half(f32 x) { return __builtin_bit_cast(u16, (_Float16)(cpu_float)x); }
+DEVICE f32 square_root(f32 x) { return sqrtf(x); }
+DEVICE f32 reciprocal(f32 x) { return (f32)1 / x; }
 DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) { low = a * b, high = (u64)a * b >> 32; }
 
 template <int WORDS> DEVICE void store_words(void* global, const u32* w) {
@@ -75,11 +103,9 @@ template <int WORDS> DEVICE void store_words(void* global, const u32* w) {
 
 DEVICE f64 ieee_add(f64 a, f64 b) { return a + b; }
 DEVICE f64 ieee_mul(f64 a, f64 b) { return a * b; }
-DEVICE f64 ieee_min(f64 a, f64 b) { return fmin(a, b); }
-DEVICE f64 ieee_max(f64 a, f64 b) { return fmax(a, b); }
 
-DEVICE f32 square_root(f32 x) { return sqrtf(x); }
 DEVICE f64 square_root(f64 x) { return sqrt(x); }
+DEVICE f64 reciprocal(f64 x) { return 1.0 / x; }
 DEVICE f32 absolute(f32 x) { return fabsf(x); }
 DEVICE f64 absolute(f64 x) { return fabs(x); }
 

@@ -105,7 +105,8 @@ KERNEL(BLOCK) select_leaders(Runner* leaders, const IN* weights, i64 length, i64
     if (threadIdx.x == 0) filled = 0;
     __syncthreads();
     auto next = load<8>(row.weights, begin + 8 * threadIdx.x, end);
-    for (i64 first = begin; first < end; first += 8 * BLOCK) {
+    // A segment past the end of its row still takes one trip, to fill its leaders.
+    for (i64 first = begin; first == begin || first < end; first += 8 * BLOCK) {
         const i64 start = first + 8 * threadIdx.x;
         const auto values = convert_run<Real>(next);
         next = load<8>(row.weights, start + 8 * BLOCK, end);
@@ -124,11 +125,11 @@ KERNEL(BLOCK) select_leaders(Runner* leaders, const IN* weights, i64 length, i64
                 if (slot >= capacity) break;
                 runners[slot].index = index;
             }
-            if (!__syncthreads_or(waiting)) break;
-            settle();
+            const bool overflowed = __syncthreads_or(waiting);
+            if (overflowed || first + 8 * BLOCK >= end) settle();
+            if (!overflowed) break;
         }
     }
-    settle();
     for (int i = threadIdx.x; i < kept; i += BLOCK) leaders[blockIdx.x * kept + i] = runners[i];
 }
 

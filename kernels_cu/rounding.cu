@@ -4,13 +4,13 @@
 
 KERNEL(BLOCK) stochastic_round(OUT* out, const IN* x, i64 count, u64 origin, i64 saturate, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
-    for_each_run<8>(origin, count, [&](u64 group, i64 start) {
-        const auto values = load<8>(x, start, count);
+    for_each_run<8>(origin, count, [&](u64 group, i64 start, auto end) {
+        const auto values = load<8>(x, start, end);
         const Words words = stream.words(group, 0);
         Run<OUT, 8> rounded;
 #pragma unroll
         for (int i = 0; i < 8; ++i)
             rounded[i] = round_stochastically<OUT>(values[i], half_word(words, i), saturate);
-        store(out, start, count, rounded);
-    });
+        store(out, start, end, rounded);
+    }, out, x);
 }

@@ -40,7 +40,7 @@ template <class Real> struct GammaParts {
 
 // One attempt of Marsaglia and Tsang (2000), where d = shape - 1/3.
 template <class Real> DEVICE GammaParts<Real> gamma_attempt(Real d, Real normal, BitsOf<Real> word) {
-    const Real y = normal * ((Real)1 / (square_root(d) * (Real)3)) + (Real)1;
+    const Real y = normal * reciprocal(square_root(d) * (Real)3) + (Real)1;
     const Real t = y - (Real)1, square = t * t;
     // The paper's x^2/2 + d (1 - v + ln v) cancels at large d. It equals 3 d times what is left of
     // ln(1 + t) after three terms of its series.

@@ -29,6 +29,10 @@ def reference(operation, *arrays, **options):
         return operation(*arrays, **options)
 
 
+def any_bits(dtype):
+    return np.append(np.frombuffer(np.random.default_rng(1).bytes(80_000), dtype), np.array([0, np.inf], dtype))
+
+
 def assert_shards_match(operation, put, x, cuts, offset):
     """Each shard is a view into one device array, so most start at an awkward address."""
     whole, device = reference(operation, x, rng=7, offset=offset), put(x)
@@ -84,10 +88,30 @@ def test_a_vector_is_one_row(backend, name):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["uniform", "normal", "normal to bfloat16", "gamma", "log gamma", "dirichlet", "log dirichlet"])
 def test_any_bit_pattern_as_a_parameter(backend, name, dtype):
-    x = np.frombuffer(np.random.default_rng(1).bytes(80_000), dtype).reshape(-1, 2)
+    x = any_bits(dtype).reshape(-1, 2)
     x = np.concatenate([x, np.abs(x)])
     operation = (VECTOR | ROWWISE)[name]
     assert_same_bits(operation(x, rng=7, check=False), reference(operation, x, rng=7, check=False))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("target", ["float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8", "uint16"])
+def test_any_bit_pattern_is_rounded(backend, dtype, target):
+    x, options = any_bits(dtype), {"dtype": target, "rng": 7, "check": False}
+    assert_same_bits(gk.rounding.stochastic_round(x, **options), reference(gk.rounding.stochastic_round, x, **options))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("stochastic", [False, True])
+@pytest.mark.parametrize("maximum", [None, 0.0, 1e-320, 1e-40, 1.0])
+def test_any_bit_pattern_is_discretized(backend, dtype, stochastic, maximum):
+    def discretize(x):
+        limits = None if maximum is None else (maximum, maximum)
+        options = {"num_bins": 127, "stochastic": stochastic, "max_abs": limits, "rng": 7, "check": False}
+        result = gk.boosting.discretize_gradients(x, x[::-1], **options)
+        return result.packed, result.gradient_scale, result.hessian_scale
+
+    assert_same_bits(discretize(any_bits(dtype)), reference(discretize, any_bits(dtype)))
 
 
 @pytest.mark.parametrize("start", [0, 1, 3])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.backends.cuda import sources
 
 from .operations import ROWWISE, VECTOR, positive
 from .support import BFLOAT16, assert_same_bits
@@ -37,6 +38,21 @@ def test_bfloat16_round_trips_through_cupy(cp):
     rounded = gk.rounding.stochastic_round(cp.asarray(x), "bfloat16")
     assert_same_bits(rounded.get(), x)
     assert_same_bits(rounded.astype(np.float32), x.astype(np.float32))
+
+
+def test_the_branch_free_root_and_reciprocal_are_exact_for_every_float_in_range(cp):
+    check = """
+    KERNEL(BLOCK) check(u32* wrong) {
+        for (i64 bits = to_bits(0x1p-90f) + grid_rank(); bits < Format<f32>::INF; bits += grid_size()) {
+            const f32 x = from_bits<f32>((u32)bits);
+            if (square_root(x) != __fsqrt_rn(x) || (x <= 0x1p90f && reciprocal(x) != __frcp_rn(x))) atomicAdd(wrong, 1);
+        }
+        const f32 zero = from_bits<f32>(threadIdx.x << 31);
+        if (to_bits(square_root(zero)) != to_bits(zero)) atomicAdd(wrong, 1);
+    }"""
+    wrong = cp.zeros((), np.uint32)
+    cp.RawKernel(sources.spliced("formats.cuh") + check, "check", sources.OPTIONS)((1024,), (256,), (wrong,))
+    assert int(wrong) == 0
 
 
 def test_work_runs_on_the_current_stream(cp):

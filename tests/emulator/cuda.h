@@ -38,8 +38,6 @@ inline FlushingFloat fabsf(FlushingFloat x) { return __builtin_fabsf(x.flush(x.r
 
 #define sqrt __builtin_sqrt
 #define fabs __builtin_fabs
-#define fmin __builtin_fmin
-#define fmax __builtin_fmax
 
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __ffs(int x) { return __builtin_ffs(x); }

@@ -1,5 +1,7 @@
 """Launch plans for discretize.cu, histogram_bits.cu, leaf_sums.cu and leaf_outputs.cu."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..._dtypes import FLOAT32, FLOAT64, UINT64, wide
@@ -12,8 +14,22 @@ _REACH = {FLOAT32: 19, FLOAT64: 132}
 _MOST_BLOCK_ROWS = 2**15
 
 
-def _discretizer(gradients: Array, hessians: Array, first: str = "const f64*", second: str = "const f64*") -> Module:
-    return module("discretize", GRADIENT=gradients.dtype, HESSIAN=hessians.dtype, GRADIENT_MAX=first, HESSIAN_MAX=second)
+def _discretizer(
+    gradients: Array,
+    hessians: Array,
+    maxima: Sequence[str] = ("const f64*", "const f64*"),
+    stochastic: bool = True,
+    constant_hessian: bool = False,
+) -> Module:
+    return module(
+        "discretize",
+        GRADIENT=gradients.dtype,
+        HESSIAN=hessians.dtype,
+        GRADIENT_MAX=maxima[0],
+        HESSIAN_MAX=maxima[1],
+        STOCHASTIC=int(stochastic),
+        CONSTANT_HESSIAN=int(constant_hessian),
+    )
 
 
 def gradient_maxima(gpu: Gpu, gradients: Array, hessians: Array) -> Array:
@@ -36,10 +52,11 @@ def discretize(
 ) -> Array:
     types, limits = zip(*(operand(gpu.memory, maximum, ()) for maximum in maxima), strict=True)
     scales, count = gpu.memory.empty((2,), FLOAT64), gradients.size
-    options = (bins, int(stream is not None), int(constant_hessian), *stream_arguments(stream or Stream(0, 0, 0)))
-    args = (packed, scales, gradients, hessians, count, np.uint64(origin), *limits, *options)
+    keys = stream_arguments(stream or Stream(0, 0, 0))
+    args = (packed, scales, gradients, hessians, count, np.uint64(origin), *limits, bins, *keys)
+    kernels = _discretizer(gradients, hessians, types, stream is not None, constant_hessian)
     # With no rows there are still scales to write.
-    gpu.launch(_discretizer(gradients, hessians, *types), "discretize", gpu.blocks_for(count // 4 + 1), *args)
+    gpu.launch(kernels, "discretize", gpu.blocks_for(count // 4 + 1), *args)
     return scales
 
 

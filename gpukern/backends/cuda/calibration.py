@@ -19,13 +19,14 @@ def histogram(gpu: Gpu, x: Array, bins: int, low: float, high: float) -> tuple[A
     # In bins: the roundings of the estimate and of the edges, and a flushed subnormal.
     limits = np.finfo(wide(x.dtype))
     margin = 3 * float(limits.eps) * (bins + max(abs(low), abs(high)) * density) + 4 * float(limits.tiny) * density
-    shared = 4 * bins <= SHARED_BYTES
+    shared = 4 * (bins + WARP)
+    shared *= shared <= SHARED_BYTES
     filling = gpu.memory.multiprocessors * _HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR
     # A block's counters are 32 bits wide.
     blocks = max(min(ceil_div(x.size + bins, 16 * _HISTOGRAM_THREADS), filling), ceil_div(x.size, 2**31))
-    kernels = module("histogram", IN=x.dtype, SHARED=int(shared))
+    kernels = module("histogram", IN=x.dtype, SHARED=int(shared > 0))
     args = (counts, edges, x, x.size, bins, low, high, density, margin)
-    gpu.launch(kernels, "histogram", blocks, *args, threads=_HISTOGRAM_THREADS, shared=4 * bins * shared)
+    gpu.launch(kernels, "histogram", blocks, *args, threads=_HISTOGRAM_THREADS, shared=shared)
     return counts, edges
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._dtypes import UNSIGNED, DType
 from ..interface import Array, Law, Stream
-from .gpu import Gpu, ceil_div, operand, stream_arguments
+from .gpu import BLOCK, WARP, Gpu, ceil_div, operand, stream_arguments
 from .sources import Module, module
 
 
@@ -52,5 +52,10 @@ def fill(gpu: Gpu, out: Array, value: np.ndarray) -> None:
 
 
 def bilinear(gpu: Gpu, out: Array, height: int, width: int, origin: int) -> None:
-    args = (out, out.size, np.uint64(origin), height, width)
-    gpu.launch(module("fill", OUT=out.dtype), "bilinear", gpu.blocks_for(out.size), *args)
+    if out.size == 0:
+        return
+    run = 16 // out.itemsize
+    runs, least = ceil_div(out.size, run), math.lcm(height * width, WARP * run) // run
+    period = min(runs, ceil_div(BLOCK * gpu.blocks_for(runs), least) * least)
+    args = (out, out.size, np.uint64(origin), height, width, period * run)
+    gpu.launch(module("fill", OUT=out.dtype), "bilinear", gpu.blocks_for(period), *args)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .chunks import indices, slices
+from .chunks import CHUNK, indices, slices
 from .formats import convert
 
 
@@ -16,6 +16,13 @@ def _tent(x: np.ndarray, width: int) -> np.ndarray:
 
 def bilinear(out: np.ndarray, height: int, width: int, origin: int) -> None:
     flat = out.reshape(-1)
-    for piece in slices(out.size):
+    first = flat[: height * width]
+    for piece in slices(first.size):
         row, column = np.divmod(indices(origin + piece.start, piece.stop - piece.start), width)
-        flat[piece] = convert(_tent(row % height, height) * _tent(column, width), out.dtype)
+        first[piece] = convert(_tent(row % height, height) * _tent(column, width), out.dtype)
+    # The rest repeats it, in pieces that double up to a limit.
+    done = first.size
+    while done < flat.size:
+        source = flat[: min(done, flat.size - done, first.size * CHUNK)]
+        flat[done : done + source.size] = source
+        done += source.size
