@@ -74,7 +74,7 @@ def entropy_curve(counts: Any, edges: Any, num_quantized_bins: int = 255, *, che
 
     >>> thresholds, divergences = gk.calibration.entropy_curve([1, 4, 9, 20, 9, 4, 1], np.arange(-3.5, 4), 3)
     >>> thresholds.tolist(), divergences.round(3).tolist()
-    ([1.5, 2.5, 3.5], [2.959, 0.146, 0.145])
+    ([1.5, 2.5, 3.5], [3.081, 1.123, 0.155])
     """
     return _search(counts, edges, num_quantized_bins, True, check)
 

@@ -18,7 +18,7 @@ def _multinomial(draws, replacement):
 
 
 ELEMENTWISE = {
-    "bits": lambda x, **options: gk.random.bits(x.shape, **options),
+    "bits": lambda x, check=True, **options: gk.random.bits(x.shape, **options),
     "integers": lambda x, **options: gk.random.integers(-(2**63), 2**62 + 5, x.shape, **options),
     "uniform": lambda x, **options: gk.random.uniform(-1.0, x, **options),
     "normal": lambda x, **options: gk.random.normal(x, x, **options),

@@ -5,7 +5,8 @@ import numpy as np
 
 from gpukern.backends import owner_of
 
-DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests/data"
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 

@@ -104,10 +104,10 @@ def initialize(
     before any is written. `overrides` maps glob patterns to initializers: the first match wins, and skips
     the name rules. `shards` maps names to `(offset, full_shape)`.
 
-    >>> model = {"fc.weight": np.empty((64, 32), np.float32), "fc.bias": np.empty(64, np.float32)}
+    >>> model = {"fc.weight": np.empty((400, 200), np.float32), "fc.bias": np.empty(400, np.float32)}
     >>> _ = gk.init.initialize(model, gk.init.Xavier(), rng=0)
     >>> round(float(model["fc.weight"].std()), 2), float(model["fc.bias"].max())
-    (0.25, 0.0)
+    (0.1, 0.0)
     """
     _mapping("parameters", parameters)
     _initializer("initializer", initializer)

@@ -39,7 +39,6 @@ class EmulatedRuntime:
         self.multiprocessors = 2
         self.reverse = False
         self.is_capturing = False
-        self.waits = 0
 
     def launch(self, module, name, blocks, threads, args, shared):
         self.launch_source(_source(module), name, blocks, threads, args, shared)
@@ -74,7 +73,6 @@ class EmulatedRuntime:
 
     def download(self, array):
         assert not self.is_capturing
-        self.waits += 1
         return array.values.copy()
 
     def address(self, array):

@@ -39,10 +39,6 @@ def _scheduler():
     return _library((HERE / "scheduler.cpp").read_text(), ["-O2"], ctypes.RTLD_GLOBAL)
 
 
-def kernel_names(source):
-    return re.findall(r"^KERNEL\(.+?\) (\w+)\(", source, re.MULTILINE)
-
-
 @functools.cache
 def compile_kernels(source):
     _scheduler()

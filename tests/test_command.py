@@ -1,0 +1,36 @@
+import pytest
+
+from gpukern import _nvml, _selftest, backends
+from gpukern._command import main
+
+T4 = {"name": "Tesla T4", "memory_mib": 15360, "compute_capability": "7.5", "driver": "580.1", "pci_bus_id": "0:1E.0"}
+
+
+def test_info_names_the_backend_the_reason_and_the_gpu(monkeypatch, capsys):
+    monkeypatch.setenv(backends.VARIABLE, "numpy")
+    monkeypatch.setattr(_nvml, "gpus", lambda: [T4])
+    assert main(["info"]) == 0
+    printed = capsys.readouterr().out
+    assert "backend: numpy (forced by GPUKERN_BACKEND)" in printed
+    assert "GPU: Tesla T4, 15360 MiB, compute capability 7.5" in printed
+
+
+def test_selftest_passes(backend, capsys):
+    assert main(["selftest"]) == 0
+    count = len(_selftest.pinned())
+    assert capsys.readouterr().out.startswith(f"{backend.name}: {count} of {count} results match")
+
+
+def test_selftest_names_a_mismatch(monkeypatch, capsys):
+    monkeypatch.setenv(backends.VARIABLE, "numpy")
+    wrong = _selftest.pinned() | {"bits": "0"}
+    monkeypatch.setattr(_selftest, "pinned", lambda: wrong)
+    assert main(["selftest"]) == 1
+    assert capsys.readouterr().out.startswith("MISMATCH bits")
+
+
+@pytest.mark.parametrize("command", ["info", "selftest"])
+def test_a_bad_variable_is_a_one_line_error(monkeypatch, capsys, command):
+    monkeypatch.setenv(backends.VARIABLE, "gpu")
+    assert main([command]) == 2
+    assert capsys.readouterr().err.startswith("gpukern: GPUKERN_BACKEND must be one of")
