@@ -10,9 +10,9 @@ from . import _arguments as arguments
 from ._call import Call
 from ._dtypes import FLOAT64
 from .backends import owner_of
+from .backends.binning import edges_of
 from .backends.interface import Array
 from .backends.numpy.entropy import first_bad_count, first_bad_edge
-from .backends.numpy.histogram import edges_of
 
 __all__ = ["entropy_curve", "entropy_threshold", "histogram"]
 

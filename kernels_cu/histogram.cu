@@ -4,7 +4,7 @@
 #include "collectives.cuh"
 
 typedef Wide<IN> Real;
-constexpr int THREADS = 512, RUN = sizeof(IN) >= 4 ? 4 : 8, RUNS_IN_FLIGHT = 4;
+constexpr int THREADS = 512, RUN = sizeof(IN) >= 4 ? 4 : 8, RUNS_IN_FLIGHT = sizeof(Real) * RUN > 32 ? 2 : 4;
 
 struct Binning {
     f64 low, high, step;

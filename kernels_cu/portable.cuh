@@ -12,7 +12,8 @@ typedef long long i64;
 typedef float f32;
 typedef double f64;
 
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Takes the block size, and may take the blocks that must fit a multiprocessor, which sets the registers.
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
 // CuPy compiles with flush-to-zero. The ieee_ functions keep float32 subnormals: use them, or integer
 // bits, on any value that comes from the user.

@@ -79,8 +79,8 @@ DEVICE i64 winner(const Runner* sorted, i64 place, i64 draws) {
 
 // One block to a segment of a row keeps its first `kept` finishers, a power of two at least `draws`, in
 // leaders[rows][segments][kept]. Shared memory holds `capacity` runners.
-KERNEL(BLOCK) select_leaders(Runner* leaders, const IN* weights, i64 length, i64 segments, i64 segment_length,
-                             i64 draws, i64 kept, i64 capacity, u64 first_row, STREAM_PARAMETERS) {
+KERNEL(BLOCK, 2) select_leaders(Runner* leaders, const IN* weights, i64 length, i64 segments, i64 segment_length,
+                                i64 draws, i64 kept, i64 capacity, u64 first_row, STREAM_PARAMETERS) {
     __shared__ u32 filled;
     Runner* const runners = (Runner*)dynamic_shared();
     const Stream stream(STREAM_ARGUMENTS);

@@ -1,24 +1,20 @@
 """Launch plans for histogram.cu and entropy.cu."""
 
-import numpy as np
-
-from ..._dtypes import FLOAT64, INT64, UINT64, wide
+from ..._dtypes import FLOAT64, INT64, UINT64
+from ..binning import estimate_margin
 from ..interface import Array
 from .gpu import NULL, SHARED_BYTES, WARP, Gpu, ceil_div, row_batches
 from .sources import module
 
 _HISTOGRAM_THREADS = 512
-_HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR = 4
+_HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR = 3
 _PREPARE_THREADS = 512
 _MOMENTS = 7
 
 
 def histogram(gpu: Gpu, x: Array, bins: int, low: float, high: float) -> tuple[Array, Array]:
     counts, edges = gpu.memory.zeros((bins,), INT64), gpu.memory.empty((bins + 1,), FLOAT64)
-    density = bins / (high - low)
-    # In bins: the roundings of the estimate and of the edges, and a flushed subnormal.
-    limits = np.finfo(wide(x.dtype))
-    margin = 3 * float(limits.eps) * (bins + max(abs(low), abs(high)) * density) + 4 * float(limits.tiny) * density
+    density, margin = bins / (high - low), estimate_margin(x.dtype, bins, low, high)
     shared = 4 * (bins + WARP)
     shared *= shared <= SHARED_BYTES
     filling = gpu.memory.multiprocessors * _HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR

@@ -1,0 +1,20 @@
+"""Equal bins, as numpy.histogram cuts them."""
+
+import numpy as np
+
+from .._dtypes import DType, wide
+
+
+def edges_of(bins: int, low: float, high: float) -> np.ndarray:
+    edges = np.arange(bins + 1) * ((high - low) / bins) + low
+    edges[-1] = high
+    return edges
+
+
+def estimate_margin(dtype: DType, bins: int, low: float, high: float) -> float:
+    """How far, in bins, (x - low) * density can be from the truth when computed in `wide(dtype)`.
+
+    It covers the roundings of the estimate and of the edges, and a flushed subnormal.
+    """
+    limits, density = np.finfo(wide(dtype)), bins / (high - low)
+    return 3 * float(limits.eps) * (bins + max(abs(low), abs(high)) * density) + 4 * float(limits.tiny) * density
