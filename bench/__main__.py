@@ -60,7 +60,9 @@ def measure(machine: Cpu, row: Row, with_peers: bool) -> dict[str, Any]:
 
 def describe(machine: Cpu, commit: str | None) -> dict[str, Any]:
     modules = ("gpukern", "numpy", "torch", "torchao", "cupy", "jax")
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if sys.platform == "linux" else None
+    processor = (
+        re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if sys.platform == "linux" else None
+    )
     return {
         "date": datetime.date.today().isoformat(),
         "commit": commit or subprocess.getoutput("git describe --always --dirty"),

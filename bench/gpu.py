@@ -58,7 +58,9 @@ def main() -> int:
     results = []
     for stage in options.stages or STAGES:
         with ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(run, *job, out, options.seconds) for job in commands(stage, out, options.commit).items()]
+            jobs = [
+                pool.submit(run, *job, out, options.seconds) for job in commands(stage, out, options.commit).items()
+            ]
         results += [job.result() for job in jobs]
     print(f"Logs are in {out}", *(line for _, line in results), sep="\n")
     return 0 if all(passed for passed, _ in results) else 1

@@ -63,7 +63,9 @@ def plain_law(machine: Cpu, law: str) -> Peers:
         draw = getattr(np.random.default_rng(0), {"uniform": "random", "normal": "standard_normal"}[law])
         return peers | {"NumPy": lambda n: draw(n, np.float32)}
     draw = getattr(machine.xp.random.RandomState(0), {"uniform": "random_sample", "normal": "standard_normal"}[law])
-    return peers | {"CuPy": lambda n: draw(n, np.float32)} | _jax(lambda random, key, n: getattr(random, law)(key, (n,)))
+    return (
+        peers | {"CuPy": lambda n: draw(n, np.float32)} | _jax(lambda random, key, n: getattr(random, law)(key, (n,)))
+    )
 
 
 def integers(machine: Cpu, itemsize: int) -> Peers:

@@ -44,13 +44,25 @@ def section(run: Run) -> str:
     lines += [f"Measured on {run['date']} at commit {run['commit']}, with {versions}."]
     if gpu:
         lines += [f"A device-to-device copy moved {run['copy_bytes_per_ms'] / 1e9:.2f} TB/s. The host is {run['cpu']}."]
-    header = ["Work", "ms", "Checked, ms", *(["Of copy"] if gpu else []), "Extra MiB", "Peers, ms", "Speed-up", "Target"]
+    header = [
+        "Work",
+        "ms",
+        "Checked, ms",
+        *(["Of copy"] if gpu else []),
+        "Extra MiB",
+        "Peers, ms",
+        "Speed-up",
+        "Target",
+    ]
     table = [header, ["---"] * len(header)]
     for name, row in run["rows"].items():
         peers = [f"{peer} {_ms(ms)}" for peer, ms in row["peers"].items()]
         cells = [name, _ms(row["ms"]), _ms(row["checked_ms"])]
         cells += [f"{_copy_share(run, row):.0%}" if row["bytes"] else ""] if gpu else []
-        cells += [f"{row['extra_mib']:.1f}", "; ".join(peers + [f"{peer} not measured" for peer in row["not_measured"]])]
+        cells += [
+            f"{row['extra_mib']:.1f}",
+            "; ".join(peers + [f"{peer} not measured" for peer in row["not_measured"]]),
+        ]
         cells += [f"{min(row['peers'].values()) / row['ms']:.2f}x" if peers else ""]
         table.append([*cells, "; ".join(_verdict(run, row, *target) for target in row["targets"].items())])
     lines += ["", *(f"| {' | '.join(cells)} |" for cells in table)]

@@ -27,9 +27,8 @@ class Call:
             if home is None:
                 home, first = owner, name
             elif owner is not None and owner is not home:
-                raise ValueError(
-                    f"arrays must be on one device: {first} is on {home.memory.place} and {name} on {owner.memory.place}"
-                )
+                places = f"{first} is on {home.memory.place} and {name} on {owner.memory.place}"
+                raise ValueError(f"arrays must be on one device: {places}")
         self.backend: Backend = backend_for(home)
         self.home: Backend = home or self.backend
 
@@ -102,9 +101,8 @@ class Call:
 
     def key(self, rng: Rng) -> Key:
         if type(rng) is not Key and self.backend.memory.capturing():
-            raise ValueError(
-                f"during graph capture rng must be a Key, as every replay would repeat it; got {arguments.describe(rng)}"
-            )
+            got = arguments.describe(rng)
+            raise ValueError(f"during graph capture rng must be a Key, as every replay would repeat it; got {got}")
         return take_key(rng)
 
     def stream(self, rng: Rng, *operation: str) -> Stream:

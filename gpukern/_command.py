@@ -22,7 +22,8 @@ def info() -> int:
     for gpu in gpus:
         print(
             "GPU: {name}, {memory_mib} MiB, compute capability {compute_capability}, driver {driver}, "
-            "bus {pci_bus_id}".format(**gpu) + (" (in use)" if gpu["pci_bus_id"] in in_use else "")
+            "bus {pci_bus_id}".format(**gpu)
+            + (" (in use)" if gpu["pci_bus_id"] in in_use else "")
         )
     if not gpus:
         print("GPU: none that NVML can see")
@@ -48,7 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
     for command in (info, selftest):
-        commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__).set_defaults(run=command)
+        commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__).set_defaults(
+            run=command
+        )
     run = parser.parse_args(argv).run
     try:
         backend()

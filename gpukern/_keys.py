@@ -75,12 +75,12 @@ class Generator:
         """A generator that continues where `state` was taken."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be a dict from Generator.state, got {arguments.describe(state)}")
+        version = state.get("stream_version", STREAM_VERSION)
+        if version != STREAM_VERSION:
+            raise ValueError(f"state has stream version {version!r}, and this gpukern has version {STREAM_VERSION}")
         for field in ("stream_version", "seed", "step", "spawned"):
             if field not in state:
                 raise ValueError(f"state has no {field!r}; it must be a dict from Generator.state")
-            version = state["stream_version"]
-            if version != STREAM_VERSION:
-                raise ValueError(f"state has stream version {version!r}, and this gpukern has version {STREAM_VERSION}")
             arguments.integer(f"state[{field!r}]", state[field], 0, WORD_MAX)
         generator = cls(state["seed"])
         generator._step, generator._spawned = int(state["step"]), int(state["spawned"])

@@ -48,5 +48,8 @@ def _element(call: Call, operand: Operand, position: int, shape: Shape) -> float
     if not hasattr(operand, "shape"):
         return operand
     index = np.unravel_index(position, shape)[len(shape) - operand.ndim :]
-    own = sum(int(i) % n * math.prod(operand.shape[k + 1 :]) for k, (i, n) in enumerate(zip(index, operand.shape, strict=True)))
+    own = sum(
+        int(i) % n * math.prod(operand.shape[k + 1 :])
+        for k, (i, n) in enumerate(zip(index, operand.shape, strict=True))
+    )
     return call.element(operand, own)

@@ -90,7 +90,7 @@ def _leaves() -> Any:
 
 
 def _initialize(initializer: init.Initializer) -> Any:
-    parameters = {name: np.zeros((6, 5, 4, 3), np.float32) for name in ("weight", "gamma", "upsampling")}
+    parameters: dict[str, Any] = {name: np.zeros((6, 5, 4, 3), "f4") for name in ("weight", "gamma", "upsampling")}
     parameters["weight_quantize"] = np.zeros(100, np.int8)
     return list(init.initialize(parameters, initializer, rng=_KEY).values())
 

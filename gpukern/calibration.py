@@ -94,7 +94,9 @@ def _search(counts: Any, edges: Any, levels: int, curve: bool, check: bool) -> t
     wanted = (*leading, bins + 1)
     fits = all(n in (1, whole) for n, whole in zip(edges.shape[::-1], wanted[::-1], strict=False))
     if not fits or edges.ndim > counts.ndim or edges.shape[-1:] != wanted[-1:]:
-        raise ValueError(f"edges must broadcast to shape {wanted} for counts of shape {counts.shape}, got {edges.shape}")
+        raise ValueError(
+            f"edges must broadcast to shape {wanted} for counts of shape {counts.shape}, got {edges.shape}"
+        )
     if edges.size not in (bins + 1, math.prod(wanted)):
         given, edges = edges, call.allocate(wanted, edges.dtype)
         call.backend.memory.assign(edges, given)

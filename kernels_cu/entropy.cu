@@ -146,7 +146,8 @@ KERNEL(BLOCK) divergence_curve(f64* thresholds, f64* divergences, u64* scratch, 
     if (defined) {
 #pragma unroll 2
         for (int g = lane; g < (int)levels - 1; g += LANES) {
-            const Prefix from = tables.prefix[first + greater(g * group, 1)], to = tables.prefix[first + (g + 1) * group];
+            const Prefix from = tables.prefix[first + greater(g * group, 1)];
+            const Prefix to = tables.prefix[first + (g + 1) * group];
             const f64 sum = (f64)(i64)(to.sum - from.sum), occupied = (f64)(i32)(to.nonzero - from.nonzero);
             if (occupied > 0.0) cross += (sum - p_loss * occupied) * logarithm(sum / occupied - r_loss);
         }

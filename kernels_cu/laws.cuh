@@ -125,7 +125,8 @@ template <class Out, class Real, bool LOG> struct GammaLaw {
     }
 
     static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<GammaLaw, 4>& laws) {
-        const auto parts = four_gammas<Real>(stream, group, {{laws[0].shape, laws[1].shape, laws[2].shape, laws[3].shape}});
+        const Run<Real, 4> shapes = {{laws[0].shape, laws[1].shape, laws[2].shape, laws[3].shape}};
+        const auto parts = four_gammas(stream, group, shapes);
         Run<Out, 4> values;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {

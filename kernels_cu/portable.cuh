@@ -33,8 +33,9 @@ DEVICE f32 ieee_narrow(f64 x) { f32 y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : 
 DEVICE f32 decode_half(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 DEVICE u16 encode_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 
-// IEEE results for a finite x from 2^-90 up (the root: also 0; the reciprocal: up to 2^90). These are the compiler's own Newton steps, without
-// its branch for other arguments, which costs as much again and keeps neighbouring work from overlapping.
+// IEEE results for a finite x from 2^-90 up (the root: also 0; the reciprocal: up to 2^90). These are the
+// compiler's own Newton steps, without its branch for other arguments, which costs as much again and keeps
+// neighbouring work from overlapping.
 DEVICE f32 square_root(f32 x) {
     f32 estimate;
     asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x + 0x1p-120f));
@@ -56,7 +57,8 @@ DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) {
 // As a plain assignment, a wide store can be split again to share code with a narrow one beside it.
 template <int WORDS> DEVICE void store_words(void* global, const u32* w) {
     if constexpr (WORDS == 4)
-        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                     ::"l"(global), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
     else if constexpr (WORDS == 2)
         asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(global), "r"(w[0]), "r"(w[1]));
     else

@@ -9,7 +9,12 @@ from .operations import ELEMENTWISE, ROWWISE, positive
 from .support import assert_same_bits, host
 
 OPERATIONS = {name: (ELEMENTWISE | ROWWISE)[name] for name in ("gamma", "round to bfloat16", "dirichlet", "one draw")}
-VIEWS = {"strided": np.s_[::2, ::3], "reversed": np.s_[::-1, ::-1], "columns": np.s_[:, 1:-1], "one row": np.s_[3:4, ::2]}
+VIEWS = {
+    "strided": np.s_[::2, ::3],
+    "reversed": np.s_[::-1, ::-1],
+    "columns": np.s_[:, 1:-1],
+    "one row": np.s_[3:4, ::2],
+}
 operations = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
 
 

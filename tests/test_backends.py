@@ -33,7 +33,9 @@ def python(*arguments):
 
 
 def test_importing_and_working_on_the_host_starts_no_cuda():
-    result = python("-c", "import sys, numpy, gpukern; gpukern.random.gamma(numpy.ones(3)); print('cupy' in sys.modules)")
+    result = python(
+        "-c", "import sys, numpy, gpukern; gpukern.random.gamma(numpy.ones(3)); print('cupy' in sys.modules)"
+    )
     assert result.stdout == "False\n", result.stderr
 
 

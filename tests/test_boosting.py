@@ -15,7 +15,11 @@ N = 40_000
 
 @pytest.mark.parametrize("case", ["cancer_4", "cancer_16", "diabetes_4", "diabetes_30"])
 def test_lightgbm_leaves(backend, case):
-    data = {name.split("/")[1]: v for name, v in np.load(DATA / "lightgbm_leaves.npz").items() if name.startswith(f"{case}/")}
+    data = {
+        name.split("/")[1]: v
+        for name, v in np.load(DATA / "lightgbm_leaves.npz").items()
+        if name.startswith(f"{case}/")
+    }
     bins, constant, l1, l2, step = data["params"]
     g, h, options = data["gradients"], data["hessians"], {"l1": l1, "l2": l2, "max_delta_step": step}
     renewed = leaf_outputs(g, h, data["renewed_leaf_index"], len(data["renewed_leaf_values"]), **options)
@@ -116,7 +120,11 @@ def test_leaf_bits_follow_a_growing_tree():
     widths.split(0, 1, 100, 19_900)
     widths.split(0, 2, 40, 60)
     assert (widths.leaf.tolist(), widths.parent.tolist()) == ([8, 32, 8, 0], [16, 0, 0, 0])
-    for split, message in (((1, 3, 5, -1), "right_rows"), ((3, 2, 1, 1), "left must be a leaf"), ((1, 1, 1, 1), "different")):
+    for split, message in (
+        ((1, 3, 5, -1), "right_rows"),
+        ((3, 2, 1, 1), "left must be a leaf"),
+        ((1, 1, 1, 1), "different"),
+    ):
         with pytest.raises(ValueError, match=message):
             widths.split(*split)
     assert (widths.leaf.tolist(), widths.parent.tolist()) == ([8, 32, 8, 0], [16, 0, 0, 0])
@@ -128,7 +136,9 @@ def fsums(values, index, leaves):
     return np.array([math.fsum(values[index == leaf].astype(np.float64)) + 0.0 for leaf in range(leaves)])
 
 
-@pytest.mark.parametrize(("dtype", "lowest", "highest"), [("float32", -149, 127), ("float64", -1074, 1000), ("float16", -24, 13)])
+@pytest.mark.parametrize(
+    ("dtype", "lowest", "highest"), [("float32", -149, 127), ("float64", -1074, 1000), ("float16", -24, 13)]
+)
 @pytest.mark.parametrize("leaves", [1, 31, 400])
 def test_sums_equal_fsum(backend, dtype, lowest, highest, leaves):
     rng = np.random.default_rng(1)
@@ -140,7 +150,12 @@ def test_sums_equal_fsum(backend, dtype, lowest, highest, leaves):
     assert_same_bits((sums.gradients, sums.hessians), (fsums(g, index, leaves), fsums(h, index, leaves)))
 
 
-@given(st.lists(st.tuples(st.sampled_from([1, -1, 3, 2**53 - 1]), st.sampled_from([0, 1, 52, 53, 54, 80, 200])), max_size=6), st.integers(-1074, 700))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([1, -1, 3, 2**53 - 1]), st.sampled_from([0, 1, 52, 53, 54, 80, 200])), max_size=6
+    ),
+    st.integers(-1074, 700),
+)
 def test_ties_and_carries_round_as_fsum_does(backend, terms, octave):
     g = np.array([math.ldexp(significand, octave + shift) for significand, shift in terms], np.float64)
     assert leaf_sums(g, g, np.zeros(len(g), np.int32), 1).gradients[0] == math.fsum(g)
@@ -165,7 +180,11 @@ def test_sums_past_the_largest_float(backend):
 
 def test_shards_merge_to_the_whole(backend, put):
     rng = np.random.default_rng(2)
-    g, h, index = rng.standard_normal(3000, np.float32), rng.random(3000, np.float32), rng.integers(0, 9, 3000, np.int32)
+    g, h, index = (
+        rng.standard_normal(3000, np.float32),
+        rng.random(3000, np.float32),
+        rng.integers(0, 9, 3000, np.int32),
+    )
     merged = leaf_sums(put(g[2000:]), put(h[2000:]), put(index[2000:]), 9)
     sent = pickle.dumps(leaf_sums(g[:7].astype(np.float64), h[:7].astype(np.float64), index[:7], 9))
     assert merged.merge(pickle.loads(sent)).merge(leaf_sums(g[7:2000], h[7:2000], index[7:2000], 9)) is merged

@@ -39,7 +39,11 @@ def test_three_alphas_of_a_thousandth(backend, dtype):
 
 @pytest.mark.parametrize(
     "alpha",
-    [[1e-300, 2e-300, 5e-300], np.array([1, 2, 5]) * 2.0**-1074, np.array([1, 2, 5], np.float32) * np.float32(2.0**-149)],
+    [
+        [1e-300, 2e-300, 5e-300],
+        np.array([1, 2, 5]) * 2.0**-1074,
+        np.array([1, 2, 5], np.float32) * np.float32(2.0**-149),
+    ],
     ids=["list", "float64", "float32"],
 )
 def test_the_tiniest_alphas_pick_a_corner_in_proportion(backend, alpha):

@@ -42,7 +42,10 @@ def test_error_against_mpmath(function, dtype):
     with np.errstate(over="ignore"):
         y = getattr(elementary, function)(x)
     with mp.workprec(120):
-        errors = [float(abs(mp.mpf(b) - exact(mp.mpf(a))) / u) for a, b, u in zip(*map(np.ndarray.tolist, (x, y, np.spacing(abs(y)))), strict=True)]
+        errors = [
+            float(abs(mp.mpf(b) - exact(mp.mpf(a))) / u)
+            for a, b, u in zip(*map(np.ndarray.tolist, (x, y, np.spacing(abs(y)))), strict=True)
+        ]
     assert 0.4 < max(errors) < bound
 
 

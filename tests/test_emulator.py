@@ -73,5 +73,6 @@ def test_reverse_order_exposes_a_race(monkeypatch):
 
 
 def test_plain_float32_arithmetic_flushes_subnormals():
-    body = "const f32 x = from_bits<f32>(5); out[0] = to_bits(x + x); out[1] = x > (f32)0; out[2] = to_bits(ieee_add(x, x));"
+    body = "const f32 x = from_bits<f32>(5); out[0] = to_bits(x + x);"
+    body += "out[1] = x > (f32)0; out[2] = to_bits(ieee_add(x, x));"
     assert run(body)[:3] == [0, 0, 10]

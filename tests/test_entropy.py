@@ -18,7 +18,7 @@ def smoothed(v):
 
 
 def by_definition(counts, levels):
-    """The definition in docs/reference.md, step by step."""
+    """The definition in docs/algorithms.md, step by step."""
     counts, centre, curve = np.asarray(counts, np.float64), len(counts) // 2, []
     for i in range(levels // 2, centre + 1):
         p = counts[centre - i : centre + i + 1].copy()

@@ -86,7 +86,9 @@ def test_a_vector_is_one_row(backend, name):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["uniform", "normal", "normal to bfloat16", "gamma", "log gamma", "dirichlet", "log dirichlet"])
+@pytest.mark.parametrize(
+    "name", ["uniform", "normal", "normal to bfloat16", "gamma", "log gamma", "dirichlet", "log dirichlet"]
+)
 def test_any_bit_pattern_as_a_parameter(backend, name, dtype):
     x = any_bits(dtype).reshape(-1, 2)
     x = np.concatenate([x, np.abs(x)])

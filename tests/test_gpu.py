@@ -113,7 +113,11 @@ def test_more_than_two_to_the_32_elements(cp):
     end = x[tail:].get()
     with gk.use_backend("numpy"):
         assert_same_bits(end, gk.random.uniform(0.5, 2.0, 3000, dtype="float16", rng=1, offset=tail))
-    for operation in (VECTOR["round to int8"], VECTOR["discretize"], lambda x, **o: gk.random.gamma(x, dtype="float16", **o)):
+    for operation in (
+        VECTOR["round to int8"],
+        VECTOR["discretize"],
+        lambda x, **o: gk.random.gamma(x, dtype="float16", **o),
+    ):
         assert_same_bits(operation(x, rng=2)[tail:], operation(end, rng=2, offset=tail))
     assert gk.calibration.histogram(x, 1, (0, 2))[0].tolist() == [HUGE]
 

@@ -7,7 +7,16 @@ from gpukern import init
 
 from .support import FLOATS, assert_frequencies, assert_law, assert_same_bits
 
-ZEROS = ["fc.bias", "bn_beta", "moving_mean", "bn.running_mean", "moving_inv_var", "moving_avg", "x_min", "bias_quantize"]
+ZEROS = [
+    "fc.bias",
+    "bn_beta",
+    "moving_mean",
+    "bn.running_mean",
+    "moving_inv_var",
+    "moving_avg",
+    "x_min",
+    "bias_quantize",
+]
 ONES = ["bn_gamma", "moving_var", "bn.running_var", "x_max", "norm.weight"]
 
 
@@ -15,7 +24,9 @@ def sevens(*shape, dtype=np.float32):
     return np.full(shape, 7, dtype)
 
 
-@pytest.mark.parametrize("initializer", [init.Initializer(), init.Normal(0, 1), init.Xavier(), init.Bilinear()], ids=repr)
+@pytest.mark.parametrize(
+    "initializer", [init.Initializer(), init.Normal(0, 1), init.Xavier(), init.Bilinear()], ids=repr
+)
 def test_the_name_picks_the_rule(backend, initializer):
     for names, value in ((ZEROS, 0), (ONES, 1)):
         for name in names:
@@ -82,7 +93,10 @@ FANS = {"in": 20 * 9, "out": 100 * 9, "avg": 60 * 9}
         (init.Uniform(low=1, high=3), stats.uniform(1, 2)),
         (init.Normal(1, 0.5), stats.norm(1, 0.5)),
         (init.Xavier(), stats.norm(0, (3 / FANS["avg"]) ** 0.5)),
-        *((init.Xavier("uniform", kind, 2), stats.uniform(-((2 / n) ** 0.5), 2 * (2 / n) ** 0.5)) for kind, n in FANS.items()),
+        *(
+            (init.Xavier("uniform", kind, 2), stats.uniform(-((2 / n) ** 0.5), 2 * (2 / n) ** 0.5))
+            for kind, n in FANS.items()
+        ),
         (init.MSRAPrelu("out", 0.5), stats.norm(0, (1.6 / FANS["out"]) ** 0.5)),
     ],
     ids=lambda value: repr(value) if isinstance(value, init.Initializer) else "",

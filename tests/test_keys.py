@@ -70,7 +70,11 @@ def test_a_state_of_stream_version_1_still_opens(backend):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"stream_version": 2}, "stream version 2"), ({"step": -1}, "state.'step'. must be in"), ({"seed": None}, "no 'seed'")],
+    [
+        ({"stream_version": 2}, "stream version 2"),
+        ({"step": -1}, "state.'step'. must be in"),
+        ({"seed": None}, "no 'seed'"),
+    ],
 )
 def test_a_bad_state(change, message):
     state = {field: value for field, value in (gk.Generator(0).state | change).items() if value is not None}

@@ -45,7 +45,9 @@ def test_frequencies_of_real_tokens(backend):
         assert_frequencies(draws, row)
 
 
-@pytest.mark.parametrize(("dtype", "unit"), [("float32", 2.0**-149), ("float32", 2.0**125), ("float64", 2.0**-1074), ("float64", 2.0**1021)])
+@pytest.mark.parametrize(
+    ("dtype", "unit"), [("float32", 2.0**-149), ("float32", 2.0**125), ("float64", 2.0**-1074), ("float64", 2.0**1021)]
+)
 @pytest.mark.parametrize(("draws", "replacement"), [(1, False), (40, True), (3, False)])
 def test_a_power_of_two_in_the_weights_changes_nothing(backend, dtype, unit, draws, replacement):
     weights = np.random.default_rng(0).integers(0, 8, (3, 2500)).astype(dtype)
@@ -78,9 +80,16 @@ def test_each_probability_is_right_to_the_documented_floor():
     weights = np.full((1, 5 * 1024), 0.999 * 2.0**-51)
     weights[0, 0], weights[0, 1500] = 1, 2.0**-51
     tables = categorical.Tables(weights, draws=10)
-    tile_shares, within = np.diff(tables._tile_sums[0], prepend=0).tolist(), np.diff(tables._running, prepend=0).tolist()
+    tile_shares, within = (
+        np.diff(tables._tile_sums[0], prepend=0).tolist(),
+        np.diff(tables._running, prepend=0).tolist(),
+    )
     total = sum(map(Fraction, weights[0]))
-    got = [Fraction(share, sum(tile_shares)) * Fraction(w, sum(row)) for share, row in zip(tile_shares, within, strict=True) for w in row]
+    got = [
+        Fraction(share, sum(tile_shares)) * Fraction(w, sum(row))
+        for share, row in zip(tile_shares, within, strict=True)
+        for w in row
+    ]
     assert max(abs(p - Fraction(w) / total) for p, w in zip(got, weights[0], strict=True)) < 2**-32
     assert got[1500] > 0
 

@@ -148,7 +148,12 @@ def test_integers_stay_in_range(extreme_word):
 
 @pytest.mark.parametrize(
     ("first", "second", "size"),
-    [((5, 1), (7,), None), ((), (3, 1, 4), (2, 3, 5, 4)), ((1,), (1, 1), (9, 2)), ((2, 1, 3, 1, 2), (4, 1, 5, 1), None)],
+    [
+        ((5, 1), (7,), None),
+        ((), (3, 1, 4), (2, 3, 5, 4)),
+        ((1,), (1, 1), (9, 2)),
+        ((2, 1, 3, 1, 2), (4, 1, 5, 1), None),
+    ],
 )
 def test_parameters_broadcast(backend, first, second, size):
     rng = np.random.default_rng(0)

@@ -74,7 +74,14 @@ def discretize_gradients(
     # A generator gives up a key either way, so that the calls after this one do not depend on the option.
     stream = call.stream(rng, "discretize_gradients") if stochastic or rng is not None else None
     scales = call.backend.discretize(
-        packed, gradients, hessians, (limits[0], limits[1]), bins, constant_hessian, stream if stochastic else None, origin
+        packed,
+        gradients,
+        hessians,
+        (limits[0], limits[1]),
+        bins,
+        constant_hessian,
+        stream if stochastic else None,
+        origin,
     )
     scales = call.give(scales)
     return DiscretizedGradients(call.give(packed), scales[0], scales[1], bins)

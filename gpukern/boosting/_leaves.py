@@ -10,7 +10,11 @@ from ._inputs import leaf_count, take_gradients
 
 
 def _penalties(l1: float, l2: float, max_delta_step: float) -> tuple[float, float, float]:
-    return arguments.finite("l1", l1, 0), arguments.finite("l2", l2, 0), arguments.finite("max_delta_step", max_delta_step)
+    return (
+        arguments.finite("l1", l1, 0),
+        arguments.finite("l2", l2, 0),
+        arguments.finite("max_delta_step", max_delta_step),
+    )
 
 
 class LeafSums:

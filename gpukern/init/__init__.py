@@ -3,4 +3,15 @@
 from ._base import Initializer, initialize
 from ._initializers import Bilinear, Constant, MSRAPrelu, Normal, One, Uniform, Xavier, Zero
 
-__all__ = ["Bilinear", "Constant", "Initializer", "MSRAPrelu", "Normal", "One", "Uniform", "Xavier", "Zero", "initialize"]
+__all__ = [
+    "Bilinear",
+    "Constant",
+    "Initializer",
+    "MSRAPrelu",
+    "Normal",
+    "One",
+    "Uniform",
+    "Xavier",
+    "Zero",
+    "initialize",
+]

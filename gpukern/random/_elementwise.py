@@ -45,7 +45,9 @@ def _words(call: Call, name: str, value: Any, length: int) -> Array:
     return words
 
 
-def _sample(call: Call, law: Law, operation: str, shape: Shape, rng: Rng, offset: int, out: Array, check: bool) -> Array:
+def _sample(
+    call: Call, law: Law, operation: str, shape: Shape, rng: Rng, offset: int, out: Array, check: bool
+) -> Array:
     origin = arguments.origin(offset, shape)
     result = call.output(out, shape, law.dtype, law.first, law.second)
     if arguments.flag("check", check):

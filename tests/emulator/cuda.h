@@ -26,7 +26,9 @@ struct FlushingFloat {
 };
 
 #define ARITHMETIC(op) \
-    inline FlushingFloat operator op(FlushingFloat a, FlushingFloat b) { return a.flush(a.flush(a.raw) op a.flush(b.raw)); }
+    inline FlushingFloat operator op(FlushingFloat a, FlushingFloat b) { \
+        return a.flush(a.flush(a.raw) op a.flush(b.raw)); \
+    }
 #define COMPARISON(op) \
     inline bool operator op(FlushingFloat a, FlushingFloat b) { return a.flush(a.raw) op a.flush(b.raw); }
 ARITHMETIC(+) ARITHMETIC(-) ARITHMETIC(*) ARITHMETIC(/)

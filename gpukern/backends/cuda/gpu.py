@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..._dtypes import UINT64
-from ..interface import Array, Memory, Operand, Stream
+from ..interface import Memory, Operand, Stream
 from .sources import C_TYPES, Module
 
 BLOCK, WARP = 256, 32
@@ -37,7 +37,9 @@ class Gpu:
         self.name = name
         self.memory = runtime
 
-    def launch(self, module: Module, kernel: str, blocks: int, *args: Any, threads: int = BLOCK, shared: int = 0) -> None:
+    def launch(
+        self, module: Module, kernel: str, blocks: int, *args: Any, threads: int = BLOCK, shared: int = 0
+    ) -> None:
         # CuPy would turn a grid of 0 into 1.
         if blocks:
             self.memory.launch(module, kernel, blocks, threads, args, shared)

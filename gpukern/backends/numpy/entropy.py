@@ -48,7 +48,9 @@ def _ring_moments(counts: np.ndarray) -> np.ndarray:
 
 
 def _end_term(p: np.ndarray, p_loss: np.ndarray, r: np.ndarray, r_loss: np.ndarray) -> np.ndarray:
-    return np.where(p > 0, (p - p_loss) * (logarithm(p - p_loss) - logarithm(np.where(r > 0, r - r_loss, SMOOTHING))), 0)
+    return np.where(
+        p > 0, (p - p_loss) * (logarithm(p - p_loss) - logarithm(np.where(r > 0, r - r_loss, SMOOTHING))), 0
+    )
 
 
 class _Search:

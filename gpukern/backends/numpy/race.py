@@ -58,7 +58,9 @@ class Race:
         row, index = np.divmod(np.flatnonzero(self.contenders(draws)), length)
         times = np.concatenate([self.times(row[piece], index[piece]) for piece in slices(len(row))])
         if len(row) == self.weights.size:
-            places = np.argsort(times.reshape(rows, length), kind="stable")[:, :draws] + length * np.arange(rows)[:, None]
+            places = (
+                np.argsort(times.reshape(rows, length), kind="stable")[:, :draws] + length * np.arange(rows)[:, None]
+            )
         else:
             places = np.lexsort((times, row))[np.searchsorted(row, np.arange(rows))[:, None] + np.arange(draws)]
         valid = (self.weights.min(1) >= 0) & (self.weights.max(1) < np.inf) & (times[places[:, -1]] != _NEVER)
