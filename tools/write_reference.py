@@ -1,0 +1,50 @@
+"""Writes the entries of docs/reference.md from the docstrings.
+
+python -m tools.write_reference
+"""
+
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gpukern as gk
+
+PAGE = Path(__file__).parent.parent / "docs/reference.md"
+MARKER = "<!-- tools/write_reference.py writes everything below. -->"
+
+
+def _signature(function: Any) -> str:
+    given = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in given if p.name != "self"]))
+
+
+def _entry(name: str, value: Any) -> Iterator[str]:
+    prose, _, example = (inspect.getdoc(value) or "").partition(">>>")
+    yield from (f"### {name}", f"```python\n{name}{_signature(value)}\n```", prose.strip())
+    members = []
+    for member in vars(value) if inspect.isclass(value) else ():
+        attribute = getattr(value, member)
+        if (member == "__call__" or member[0] != "_") and isinstance(attribute.__doc__, str):
+            call = "" if inspect.isdatadescriptor(attribute) else _signature(attribute)
+            members.append(f"- `.{member}{call}`: {' '.join(attribute.__doc__.split())}")
+    if members:
+        yield "\n".join(members)
+    if example:
+        yield f"```pycon\n>>>{example}\n```"
+
+
+def _section(title: str, module: ModuleType) -> Iterator[str]:
+    yield from (f"## {title}", inspect.getdoc(module) or "")
+    values = {name: getattr(module, name) for name in module.__all__}
+    for name, value in sorted(values.items(), key=lambda item: inspect.ismodule(item[1])):
+        yield from _section(f"{title}.{name}", value) if inspect.ismodule(value) else _entry(name, value)
+
+
+def page() -> str:
+    return "\n\n".join([PAGE.read_text().split(MARKER)[0] + MARKER, *_section("gk", gk)]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
