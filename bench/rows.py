@@ -156,6 +156,13 @@ def _multinomial(machine: Cpu) -> Iterator[Row]:
     yield row(1, 10**6, 10**7, True, {"fastest": 2})
 
 
+def _update(kept: dict[Any, Any], n: int, check: bool, x: Any) -> Any:
+    """A running histogram, as in a calibration loop. The small share that is verified gets a fresh one."""
+    if n < 2**24:
+        return gk.calibration.Histogram().update(x).counts
+    return kept.setdefault(n, gk.calibration.Histogram()).update(x, check=check)
+
+
 def _calibration(machine: Cpu) -> Iterator[Row]:
     gpu, device = machine.name == "cuda", machine.name
     n = 2**28 if gpu else 2**24
@@ -168,6 +175,16 @@ def _calibration(machine: Cpu) -> Iterator[Row]:
             {"PyTorch": lambda _, x: torch.histc(x, 8001, -6.0, 6.0)},
             4,
             {"copy": 0.7, "PyTorch": 2} if gpu else {"PyTorch": 1 / 2},
+        )
+
+        yield Row(
+            f"Histogram.update, {_power(n)} {name} values",
+            n,
+            functools.partial(lambda floor, n: (torch.randn(n, device=device).clamp_(min=floor),), floor),
+            functools.partial(_update, {}),
+            {"PyTorch": lambda _, x: torch.histc(x.abs(), 4096, 0.0, 8.0)},
+            4,
+            {"copy": 0.7, "PyTorch": 2} if gpu else {},
         )
 
     def histograms(n: int) -> tuple[Any, ...]:
@@ -184,6 +201,11 @@ def _calibration(machine: Cpu) -> Iterator[Row]:
             {} if gpu else {"MXNet": peers.mxnet_entropy},
             targets=targets,
         )
+    channels = 1024 if gpu else 32
+    filled = functools.cache(lambda n: gk.calibration.Histogram(0).update(gk.random.normal(size=(n, 2**16), rng=0)))
+    for method in ("percentile", "mse", "entropy"):
+        search = functools.partial(lambda method, n, _: filled(n).threshold(method), method)
+        yield Row(f"Histogram.threshold, {method}, {channels:,} channels", channels, _nothing, search, {})
     yield Row(
         "entropy_curve, 1 x 8,001 bins",
         1,

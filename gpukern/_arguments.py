@@ -53,6 +53,20 @@ def finite(name: str, value: Any, low: float = -math.inf) -> float:
     return result
 
 
+def between(name: str, value: Any, low: float, high: float) -> float:
+    result = number(name, value)
+    if not low <= result <= high:
+        raise ValueError(f"{name} must be in [{low}, {high}], got {result}")
+    return result
+
+
+def axis_of(name: str, value: Any, shape: Shape) -> int:
+    axis = integer(name, value, -(2**63))
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"{name} must be an axis of shape {shape}, got {axis}")
+    return axis % len(shape)
+
+
 def flag(name: str, value: object) -> bool:
     if value is True or value is False:
         return value

@@ -79,6 +79,13 @@ def _calibrate() -> Any:
     return counts, edges, calibration.entropy_curve(counts, edges, 31), calibration.entropy_threshold(counts, edges, 31)
 
 
+def _stream(axis: int | None) -> Any:
+    x = _signed(30_000).reshape(100, 3, 100)
+    histogram = calibration.Histogram(axis, 256).update(x[:40] / 8).merge(calibration.Histogram(axis, 256).update(x))
+    methods = ("max", "percentile", "mse", "entropy")
+    return histogram.counts, [histogram.threshold(m, bits=4, percentile=99, max_clipped=0.1) for m in methods]
+
+
 def _discretize() -> Any:
     result = boosting.discretize_gradients(_signed(1001), _values(1001), num_bins=16, **_SEEDED)
     return result.packed, result.gradient_scale, result.hessian_scale
@@ -100,6 +107,8 @@ def cases() -> dict[str, Callable[[], Any]]:
         **dict(_sampler_cases()),
         **dict(_rounding_cases()),
         "calibration": _calibrate,
+        "Histogram": functools.partial(_stream, None),
+        "Histogram by channel": functools.partial(_stream, 1),
         "discretize_gradients": _discretize,
         "leaves": _leaves,
         "init Xavier": functools.partial(_initialize, init.Xavier("uniform")),

@@ -49,6 +49,22 @@ template <int MEMBERS, class T> DEVICE T team_last(T value) {
     else return __shfl_sync(ALL_LANES, value, threadIdx.x % WARP | (MEMBERS - 1));
 }
 
+// Inclusive sum over a block of THREADS, on top of `carried`, which then grows by the block's total. `scratch`
+// holds one value for each warp. Two barriers.
+template <int THREADS> DEVICE u64 block_scan(u64 value, u64& carried, u64* scratch) {
+    value = team_scan<WARP>(value);
+    if (threadIdx.x % WARP == WARP - 1) scratch[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value += carried;
+#pragma unroll
+    for (int warp = 0; warp < THREADS / WARP; ++warp) {
+        if (warp < threadIdx.x / WARP) value += scratch[warp];
+        carried += scratch[warp];
+    }
+    __syncthreads();
+    return value;
+}
+
 // Calls body(item, active) for each item of [0, count), one team to an item. Whole blocks loop together,
 // so the body may use collectives; a team past the end gets the last item and active == false.
 template <int MEMBERS, class Body> DEVICE void for_each_team(i64 count, Body body) {

@@ -124,8 +124,8 @@ template <bool CONDITION, class A, class B> using Either = typename Choice<CONDI
 template <class A, class B> struct Same { static constexpr bool VALUE = false; };
 template <class A> struct Same<A, A> { static constexpr bool VALUE = true; };
 
-// The block size of every kernel that does not name its own.
-constexpr int BLOCK = 256;
+// Block sizes. A wide block shares one table among more threads.
+constexpr int BLOCK = 256, WIDE_BLOCK = 512;
 
 DEVICE i64 grid_rank() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE i64 grid_size() { return (i64)gridDim.x * blockDim.x; }

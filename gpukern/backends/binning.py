@@ -1,4 +1,4 @@
-"""Equal bins, as numpy.histogram cuts them."""
+"""Where bins lie: as numpy.histogram cuts them, and in a tally."""
 
 import numpy as np
 
@@ -9,6 +9,16 @@ def edges_of(bins: int, low: float, high: float) -> np.ndarray:
     edges = np.arange(bins + 1) * ((high - low) / bins) + low
     edges[-1] = high
     return edges
+
+
+def peaks_of(extremes: np.ndarray) -> np.ndarray:
+    """The largest magnitude of each channel of a tally."""
+    return np.maximum(np.maximum(-extremes[..., 0], extremes[..., 1]), 0) + 0.0
+
+
+def bin_exponents(extremes: np.ndarray, bins: int) -> np.ndarray:
+    """The bins of each channel of a tally are 2**exponent wide."""
+    return np.frexp(peaks_of(extremes))[1] - (bins - 1).bit_length()
 
 
 def estimate_margin(dtype: DType, bins: int, low: float, high: float) -> float:

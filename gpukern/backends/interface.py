@@ -11,6 +11,7 @@ Array: TypeAlias = Any
 # A Python number, or an array that broadcasts against the result.
 Operand: TypeAlias = Any
 LawName: TypeAlias = Literal["RawBits", "Integers", "ClosedIntegers", "Uniform", "Normal", "Gamma", "LogGamma"]
+Cost: TypeAlias = Literal["mse", "entropy"] | None
 
 # An exact sum is SUM_WORDS int64: word j counts units of 2**(16 j - 1074), and the last counts the
 # values that were not finite.
@@ -31,6 +32,13 @@ class Law(NamedTuple):
     second: Operand
     dtype: DType
     precision: DType
+
+
+class Tally(NamedTuple):
+    """The state of a streaming histogram, as tally.cuh describes it. Parts of one have a leading axis more."""
+
+    counts: Array  # (channels, bins + 2): the bins, the zeros and the skipped values
+    extremes: Array  # (channels, 2) float64: the least and the greatest value
 
 
 class Memory(Protocol):
@@ -97,6 +105,14 @@ class Backend(Protocol):
 
         `edges` has one row or one for each histogram. A bad histogram gives NaN.
         """
+
+    def tally(self, x: Array, bins: int, /) -> Tally:
+        """Parts that together count x[outer, channels, inner], which is not empty."""
+
+    def merge_tallies(self, tally: Tally, parts: Tally, /) -> None: ...
+
+    def thresholds(self, tally: Tally, cost: Cost, steps: int, share: float, /) -> Array:
+        """For each channel, the first bin edge of least cost among those that clip at most `share`."""
 
     def gradient_maxima(self, gradients: Array, hessians: Array, /) -> Array:
         """Three float64: the largest valid |gradient| and hessian, and 1 if any value is not valid."""

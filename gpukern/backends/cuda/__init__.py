@@ -1,6 +1,6 @@
 """The CUDA backend: a launch plan for each operation, over a runtime."""
 
-from . import boosting, calibration, categorical, checks, elementwise, race
+from . import boosting, calibration, categorical, checks, elementwise, race, tally
 from .dirichlet import dirichlet
 from .gpu import Gpu
 
@@ -19,6 +19,9 @@ class CudaBackend(Gpu):
     draw_without_replacement = race.draw_without_replacement
     histogram = calibration.histogram
     entropy_search = calibration.entropy_search
+    merge_tallies = tally.merge_tallies
+    thresholds = tally.thresholds
+    tally = tally.tally
     gradient_maxima = boosting.gradient_maxima
     discretize = boosting.discretize
     histogram_bits = boosting.histogram_bits

@@ -13,7 +13,7 @@ from ..._dtypes import UINT64
 from ..interface import Memory, Operand, Stream
 from .sources import C_TYPES, Module
 
-BLOCK, WARP = 256, 32
+BLOCK, WIDE_BLOCK, WARP = 256, 512, 32
 NULL = np.uint64(0)
 # The shared memory that a block gets on every GPU without asking.
 SHARED_BYTES = 48 * 1024

@@ -2,7 +2,22 @@
 
 import numpy as np
 
-from . import categorical, checks, dirichlet, discretize, entropy, fill, histogram, laws, leaves, philox, race, rounding
+from . import (
+    categorical,
+    checks,
+    dirichlet,
+    discretize,
+    entropy,
+    fill,
+    histogram,
+    laws,
+    leaves,
+    philox,
+    race,
+    rounding,
+    tally,
+    thresholds,
+)
 from .memory import HostMemory
 
 # Like the kernels, the reference computes through overflow and NaN and masks the result afterwards.
@@ -26,6 +41,9 @@ class NumpyBackend:
     draw_without_replacement = staticmethod(_quiet(race.draw_without_replacement))
     histogram = staticmethod(_quiet(histogram.histogram))
     entropy_search = staticmethod(_quiet(entropy.entropy_search))
+    merge_tallies = staticmethod(tally.merge_tallies)
+    tally = staticmethod(_quiet(tally.tally))
+    thresholds = staticmethod(_quiet(thresholds.thresholds))
     gradient_maxima = staticmethod(_quiet(discretize.gradient_maxima))
     histogram_bits = staticmethod(discretize.histogram_bits)
     discretize = staticmethod(_quiet(discretize.discretize))

@@ -133,6 +133,12 @@ class _Search:
         return np.where(r_loss < 1, np.where(divergence < ROUNDING_NOISE, 0, divergence), np.inf)
 
 
+def divergences_at(prefix: np.ndarray, levels: int, radii: np.ndarray) -> np.ndarray:
+    """`prefix` is the running sums of one histogram, from 0."""
+    search = _Search(prefix, levels)
+    return np.concatenate([search.divergences(radii[piece]) for piece in slices(len(radii), CHUNK // 16)])
+
+
 def entropy_search(counts: np.ndarray, edges: np.ndarray, levels: int, curve: bool) -> tuple[np.ndarray, np.ndarray]:
     histograms, bins = counts.shape
     radii = np.arange(levels // 2, bins // 2 + 1)
@@ -144,8 +150,7 @@ def entropy_search(counts: np.ndarray, edges: np.ndarray, levels: int, curve: bo
         prefix = np.append(0, np.cumsum((convert(row, FLOAT64) if row.dtype in FLOATS else row).astype(np.int64)))
         if prefix.max() >= TOO_MANY:
             continue
-        search = _Search(prefix, levels)
-        values = np.concatenate([search.divergences(radii[piece]) for piece in slices(len(radii), CHUNK // 16)])
+        values = divergences_at(prefix, levels, radii)
         candidates = convert(row_edges[-len(radii) :], FLOAT64)
         chosen = slice(None) if curve else int(values.argmin()) if values.min() < np.inf else -1
         thresholds[i], divergences[i] = candidates[chosen], values[chosen]

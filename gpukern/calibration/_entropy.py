@@ -1,55 +1,14 @@
-"""Histograms, and the clipping threshold that loses the least information."""
+"""The clipping threshold that loses the least information."""
 
 import math
-import sys
 from typing import Any, NoReturn
 
-import numpy as np
-
-from . import _arguments as arguments
-from ._call import Call
-from ._dtypes import FLOAT64
-from .backends import owner_of
-from .backends.binning import edges_of
-from .backends.interface import Array
-from .backends.numpy.entropy import first_bad_count, first_bad_edge
-
-__all__ = ["entropy_curve", "entropy_threshold", "histogram"]
-
-_MOST_BINS = 2**27
-
-
-def histogram(x: Any, bins: int, range: tuple[float, float]) -> tuple[Array, Array]:
-    """int64 counts and float64 edges, equal to `numpy.histogram` of the values as float64.
-
-    Values outside `range`, and NaN, are not counted. The last bin includes its right edge.
-
-    >>> counts, edges = gk.calibration.histogram([0.0, 0.4, 0.5, 1.0, 7.0], 2, (0, 1))
-    >>> counts.tolist(), edges.tolist()
-    ([2, 2], [0.0, 0.5, 1.0])
-    """
-    call = Call(x=x)
-    x = call.take("x", x)
-    bins = arguments.integer("bins", bins, 1, _MOST_BINS)
-    counts, edges = call.backend.histogram(x, bins, *_range(range, bins))
-    return call.give(counts), call.give(edges)
-
-
-def _range(ends: Any, bins: int) -> tuple[float, float]:
-    if not isinstance(ends, tuple | list | np.ndarray) or getattr(ends, "ndim", 1) != 1 or len(ends) != 2:
-        raise TypeError(f"range must be a pair of numbers, got {arguments.describe(ends)}")
-    # x.min() and x.max() of a device array are 0-d arrays.
-    ends = [owner.memory.download(end)[()] if (owner := owner_of(end)) and end.ndim == 0 else end for end in ends]
-    low, high = (arguments.finite("range", end) for end in ends)
-    if not 0 <= high - low < math.inf:
-        raise ValueError(f"range must be increasing and of finite width, got ({low}, {high})")
-    if low == high:
-        low, high = low - 0.5, high + 0.5
-    step = (high - low) / bins
-    crowded = step < 8 * math.ulp(max(abs(low), abs(high)))
-    if step < sys.float_info.min or (crowded and not np.all(np.diff(edges_of(bins, low, high)) > 0)):
-        raise ValueError(f"range ({low}, {high}) is too narrow for {bins} bins")
-    return low, high
+from .. import _arguments as arguments
+from .._call import Call
+from .._dtypes import FLOAT64
+from ..backends.interface import Array
+from ..backends.numpy.entropy import first_bad_count, first_bad_edge
+from ._fixed_range import MOST_BINS
 
 
 def entropy_threshold(
@@ -86,9 +45,9 @@ def _search(counts: Any, edges: Any, levels: int, curve: bool, check: bool) -> t
     if levels % 2 == 0:
         raise ValueError(f"num_quantized_bins must be odd, got {levels}")
     leading, bins = counts.shape[:-1], counts.shape[-1] if counts.ndim else 0
-    if bins % 2 == 0 or not levels <= bins <= _MOST_BINS:
+    if bins % 2 == 0 or not levels <= bins <= MOST_BINS:
         raise ValueError(
-            f"counts must have an odd number of bins from num_quantized_bins={levels} to {_MOST_BINS}, "
+            f"counts must have an odd number of bins from num_quantized_bins={levels} to {MOST_BINS}, "
             f"got shape {counts.shape}"
         )
     wanted = (*leading, bins + 1)
