@@ -109,20 +109,6 @@ def dtype_in(name: str, value: Any, allowed: DTypeSet) -> DType:
     return dtype
 
 
-def origin(offset: Any, shape: Shape, words_each: int = 1) -> int:
-    """The C-order position in the whole at which a shard of `shape` starts, `offset` along axis 0.
-
-    The stream must have room for `words_each` positions for each of its own.
-    """
-    first = integer("offset", offset, 0, WORD_MAX)
-    if first == 0:
-        return 0
-    first *= math.prod(shape[1:])
-    if (first + math.prod(shape)) * words_each > WORD_MAX:
-        raise ValueError(f"offset {offset} puts a shard of shape {shape} past position 2**64 of the whole")
-    return first
-
-
 def place(position: int, shape: Shape, noun: str = "index") -> str:
     """Names a flat position for an error message."""
     if not shape:

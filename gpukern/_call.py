@@ -7,8 +7,9 @@ import numpy as np
 
 from . import _arguments as arguments
 from ._arguments import Shape
-from ._dtypes import REALS, UINT8, DType, DTypeSet
+from ._dtypes import FLOAT8S, REALS, UINT8, DType, DTypeSet
 from ._keys import Key, Rng, stream_tag, take_key
+from ._overlap import overlap
 from .backends import HOST, backend_for, owner_of
 from .backends.interface import Array, Backend, Stream
 
@@ -16,7 +17,7 @@ from .backends.interface import Array, Backend, Stream
 class Call:
     """`backend` computes. `home` holds the caller's arrays, and gets the results."""
 
-    __slots__ = ("backend", "home")
+    __slots__ = ("_taken", "backend", "home")
 
     def __init__(self, rng: Rng = None, /, **values: object) -> None:
         if type(rng) is Key and type(rng.step) is not int:
@@ -31,6 +32,7 @@ class Call:
                 raise ValueError(f"arrays must be on one device: {places}")
         self.backend: Backend = backend_for(home)
         self.home: Backend = home or self.backend
+        self._taken: list[tuple[str, Array]] = []
 
     def take(self, name: str, value: Any, allowed: DTypeSet = REALS) -> Array:
         """`value` as a C-contiguous, aligned array in the backend's memory. It is copied only if it must be."""
@@ -39,6 +41,8 @@ class Call:
             value, owner = host_array(name, value, allowed), HOST
         elif isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array, whose mask would be ignored: pass {name}.filled(...)")
+        elif owner is self.home:
+            self._taken.append((name, value))
         if value.dtype not in allowed:
             if value.dtype == np.bool_ and allowed is REALS:
                 value = value.view(UINT8)
@@ -46,12 +50,17 @@ class Call:
                 raise TypeError(f"{name} must be of {allowed.description}, got {value.dtype}")
         return _move(owner.memory.dense(value), owner, self.backend)
 
-    def output(self, out: Array | None, shape: Shape, dtype: DType, *inputs: Any, in_place: bool = True) -> Array:
+    def as_codes(self, value: Any) -> tuple[Any, DType | None]:
+        """A float8 array as uint8, and its float8 dtype. Anything else comes back as it is, with None."""
+        if isinstance(value, np.ndarray) and value.dtype in FLOAT8S:
+            return value.view(UINT8), value.dtype
+        return value, None
+
+    def output(self, out: Array | None, shape: Shape, dtype: DType, in_place: bool = True) -> Array:
         """The array to compute into: `out` itself where that can be.
 
-        `inputs` are what the kernel reads. With `in_place`, `out` may be exactly one of them.
+        With `in_place`, `out` may be exactly one of the arrays taken.
         """
-        memory = self.backend.memory
         if out is None:
             return self.allocate(shape, dtype)
         self.require_writable("out", out)
@@ -59,17 +68,11 @@ class Call:
             raise ValueError(f"out must have shape {shape}, got {out.shape}")
         if out.dtype != dtype and out.dtype.newbyteorder("=") != dtype:
             raise TypeError(f"out must have dtype {dtype}, got {out.dtype}")
-        if self.home is not self.backend or not memory.is_dense(out):
-            return self.allocate(shape, dtype)
-        start = memory.address(out)
-        for array in inputs:
-            if not hasattr(array, "nbytes"):
-                continue
-            other = memory.address(array)
-            same = other == start and array.size == out.size and array.itemsize == out.itemsize
-            if max(start, other) < min(start + out.nbytes, other + array.nbytes) and not (same and in_place):
-                raise ValueError("out overlaps an input" + (" without being that input" if in_place else ""))
-        return out
+        for name, array in self._taken:
+            relation = overlap(self.home.memory, array, out)
+            if relation == "partial" or (relation == "same" and not in_place):
+                raise ValueError(f"out overlaps an input, {name}" + (", without being that input" if in_place else ""))
+        return out if self.home is self.backend and self.home.memory.is_dense(out) else self.allocate(shape, dtype)
 
     def allocate(self, shape: Shape, dtype: DType) -> Array:
         if math.prod(shape) * dtype.itemsize >= 2**62:
@@ -94,6 +97,11 @@ class Call:
         self.home.memory.assign(out, result)
         return out
 
+    def give_codes(self, result: Array, dtype: DType) -> Array:
+        """As `give`, but uint8 codes become the float8 `dtype` where the caller's arrays have one."""
+        result = self.give(result)
+        return result.view(dtype) if self.home is HOST and dtype in FLOAT8S else result
+
     def give_scalar(self, result: Array) -> Array:
         """As `give`, but a 0-d result on the host is a NumPy scalar."""
         result = self.give(result)
@@ -111,6 +119,14 @@ class Call:
         if type(step) is not int and self.home is not self.backend:
             step = int(self.home.memory.download(step)) % 2**64
         return Stream(key.seed, stream_tag(key.name, *operation), step)
+
+    def optional_stream(self, stochastic: bool, rng: Rng, operation: str) -> Stream | None:
+        # A generator gives up a key either way, so that the calls after this one do not depend on the option.
+        if stochastic:
+            return self.stream(rng, operation)
+        if rng is not None:
+            take_key(rng)
+        return None
 
     def element(self, array: Array, position: int) -> float | int:
         """One value, for an error message."""
@@ -133,6 +149,8 @@ def host_array(name: str, value: Any, allowed: DTypeSet = REALS) -> np.ndarray:
         array = np.array(value)
     except ValueError:
         raise ValueError(f"{name} must have rows of one length, got {arguments.describe(value)}") from None
+    except TypeError:
+        raise TypeError(f"{name} must be one array, not a list of device arrays: stack them") from None
     if array.dtype.kind in "OUSc":
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, got {arguments.describe(value)}")
     return array.astype(np.int64) if array.size == 0 and array.dtype not in allowed else array

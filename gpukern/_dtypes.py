@@ -13,6 +13,8 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
+E2M1: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 INT8: DType = np.dtype(np.int8)
 INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
@@ -40,7 +42,9 @@ FLOATS = DTypeSet("float16, bfloat16, float32 or float64", FLOAT16, BFLOAT16, FL
 INTEGERS = DTypeSet("an integer type", *SIGNED.values(), *UNSIGNED.values())
 WITHIN_INT64 = DTypeSet("an integer type other than uint64", *(INTEGERS - {UINT64}))
 REALS = DTypeSet("float16, bfloat16, float32, float64 or an integer type", *FLOATS, *INTEGERS)
+FLOAT8S = DTypeSet("a float8 type", E4M3, E5M2, E8M0)
 
+LEAST_FLOAT32, LARGEST_FLOAT32 = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 

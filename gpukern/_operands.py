@@ -6,12 +6,10 @@ import numpy as np
 
 from . import _arguments as arguments
 from ._arguments import Shape, Size
-from ._call import Call, host_array
-from ._dtypes import FLOAT32, FLOAT64, FLOATS, REALS, DType, DTypeSet
+from ._call import Call
+from ._dtypes import FLOAT32, FLOAT64, FLOATS, LARGEST_FLOAT32, LEAST_FLOAT32, REALS, DType, DTypeSet
 from .backends import owner_of
 from .backends.interface import Array, Operand
-
-_LEAST_FLOAT32, _LARGEST_FLOAT32 = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
 def take_unbroadcast(call: Call, name: str, value: Any, allowed: DTypeSet = REALS) -> Array:
@@ -28,6 +26,19 @@ def real_operand(call: Call, name: str, value: Any) -> tuple[Operand, Shape]:
         return arguments.number(name, value), ()
     array = take_unbroadcast(call, name, value)
     return array, getattr(value, "shape", array.shape)
+
+
+def scalar_operand(call: Call, name: str, value: Any) -> Operand:
+    operand, shape = real_operand(call, name, value)
+    if shape:
+        raise ValueError(f"{name} must be a number or a 0-d array, got shape {shape}")
+    return operand
+
+
+def require_broadcast(name: str, shape: Shape, target: Shape) -> None:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    if shape != target and (len(shape) > len(target) or any(n not in (1, whole) for n, whole in pairs)):
+        raise ValueError(f"{name} must broadcast to shape {target}, got {shape}")
 
 
 def result_shape(size: Size | None, out: Array | None, **shapes: Shape) -> Shape:
@@ -52,24 +63,24 @@ def result_shape(size: Size | None, out: Array | None, **shapes: Shape) -> Shape
 def float_dtypes(dtype: Any, out: Array | None, **parameters: Any) -> tuple[DType, DType]:
     """The dtype of a sampler's result, and the precision that it works in.
 
-    Numbers and lists count as float32, unless one lies beyond its normal range.
+    A number counts as float32, unless it lies beyond its normal range. A list is worked in float64 whatever it
+    holds, or a shard of it could get other bits than the whole.
     """
-    double = beyond = False
-    for name, value in parameters.items():
-        if type(value) is float or type(value) is int:
-            beyond |= value != 0 and not _LEAST_FLOAT32 <= abs(value) <= _LARGEST_FLOAT32
-        elif owner_of(value) is not None:
+    double = exact = False
+    for value in parameters.values():
+        if owner_of(value) is not None:
             double |= value.itemsize == 8 and value.dtype.kind == "f"
         else:
-            sizes = np.abs(host_array(name, value).astype(FLOAT64))
-            beyond |= bool(np.any((sizes > 0) & (sizes < _LEAST_FLOAT32) | (sizes > _LARGEST_FLOAT32)))
+            exact |= not arguments.is_number(value) or not (
+                value == 0 or LEAST_FLOAT32 <= abs(float(value)) <= LARGEST_FLOAT32
+            )
     if dtype is not None:
         result = arguments.dtype_in("dtype", dtype, FLOATS)
     elif owner_of(out) is not None:
         result = dtype_of_out(out, FLOATS)
     else:
         result = FLOAT64 if double else FLOAT32
-    return result, FLOAT64 if double or beyond or result.itemsize == 8 else FLOAT32
+    return result, FLOAT64 if double or exact or result.itemsize == 8 else FLOAT32
 
 
 def dtype_of_out(out: Array, allowed: DTypeSet, name: str = "out") -> DType:

@@ -74,6 +74,38 @@ def _rounding_cases() -> Iterator[tuple[str, Callable[[], Any]]]:
         yield f"stochastic_round {target}", functools.partial(rounding.stochastic_round, x, target, **_SEEDED)
 
 
+def _quantize(dtype: str, **options: Any) -> Any:
+    scale: dict[str, Any] = {"scale": _values(7), "axis": 1}
+    codes = rounding.quantize(_signed(1001).reshape(11, 7, 13), dtype=dtype, **scale, **options, **_SEEDED)
+    return codes, rounding.dequantize(codes, **scale)
+
+
+def _quantize_blocks(format: str, length: int, stochastic: bool) -> Any:
+    x = _signed(10 * length, BFLOAT16).reshape(10, length)
+    blocks = rounding.quantize_blocks(x, format, stochastic=stochastic, **_SEEDED)
+    return blocks.codes, blocks.scales, rounding.dequantize_blocks(blocks)
+
+
+def _quantization_cases() -> Iterator[tuple[str, Callable[[], Any]]]:
+    call = functools.partial
+    yield "stochastic_add", call(rounding.stochastic_add, _signed(1001, BFLOAT16), _values(1001), -0.01, **_SEEDED)
+    yield "quantize int4", call(_quantize, "int4", zero_point=1, stochastic=True)
+    yield "quantize float8_e4m3fn", call(_quantize, "float8_e4m3fn")
+    for case in (("mxfp8", 64, False), ("mxfp4", 70, True), ("nvfp4", 64, True)):
+        yield "quantize_blocks {} length={} stochastic={}".format(*case), call(_quantize_blocks, *case)
+
+
+def _feature_histograms() -> Any:
+    binned = (np.arange(1001 * 5) % 251).astype(np.uint8).reshape(1001, 5)
+    codes = [boosting.discretize_gradients(_signed(1001), _values(1001), num_bins=b, rng=_KEY) for b in (4, 127)]
+    return [boosting.feature_histograms(binned, discretized, 255) for discretized in codes]
+
+
+def _column_shard() -> Any:
+    shard: dict[str, Any] = {"rng": _KEY, "offset": (_FAR, 1, 2), "full_shape": (2**34, 9, 11)}
+    return [init.Xavier()(name, np.zeros((3, 4, 7), np.float32), **shard) for name in ("weight", "upsampling")]
+
+
 def _calibrate() -> Any:
     counts, edges = calibration.histogram(_signed(20_000), 1001, (-16, 16))
     return counts, edges, calibration.entropy_curve(counts, edges, 31), calibration.entropy_threshold(counts, edges, 31)
@@ -106,6 +138,9 @@ def cases() -> dict[str, Callable[[], Any]]:
     return {
         **dict(_sampler_cases()),
         **dict(_rounding_cases()),
+        **dict(_quantization_cases()),
+        "feature_histograms": _feature_histograms,
+        "column shard": _column_shard,
         "calibration": _calibrate,
         "Histogram": functools.partial(_stream, None),
         "Histogram by channel": functools.partial(_stream, 1),

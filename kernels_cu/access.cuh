@@ -59,6 +59,17 @@ template <int N, class T> DEVICE void store(T* data, i64 start, i64 count, const
         if ((u64)(start + i) < (u64)count) data[start + i] = run[i];
 }
 
+// Stands for `count` where only the positions in [begin, end) belong to a run.
+struct Window { i64 begin, end; };
+
+template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, Window window) {
+    return load<N>(data + window.begin, start - window.begin, window.end - window.begin);
+}
+
+template <int N, class T> DEVICE void store(T* data, i64 start, Window window, const Run<T, N>& run) {
+    store(data + window.begin, start - window.begin, window.end - window.begin, run);
+}
+
 template <class To, class From, int N> DEVICE Run<To, N> convert_run(const Run<From, N>& from) {
     Run<To, N> run;
 #pragma unroll
@@ -110,6 +121,10 @@ DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, Count) {
     return run;
 }
 
+// The first value of a number or a pointer.
+template <class To, class T> DEVICE To scalar(T number) { return convert<To>(number); }
+template <class To, class T> DEVICE To scalar(const T* data) { return convert<To>(*data); }
+
 // Numbers and Broadcasts are never read in wide accesses.
 template <int N, class T> DEVICE bool is_aligned(T, i64) { return true; }
 
@@ -127,5 +142,33 @@ DEVICE void for_each_run(u64 origin, i64 count, Body body, Operands... operands)
     for (i64 other = grid_rank(); other < runs - whole; other += grid_size()) {
         const i64 run = other < head ? other : other + whole;
         body(origin / N + run, run * N - lead, count);
+    }
+}
+
+// A shard cut along other axes: rows of `width`, each contiguous in the whole. Row r starts there at
+// `first` plus the sum of its indices times the strides. The spans go from the inside out.
+template <int SPANS> struct Shard {
+    u64 first, width;
+    struct { u64 length, stride; } span[SPANS];
+};
+
+template <int N, int SPANS, class Body, class... Operands>
+DEVICE void for_each_run(const Shard<SPANS>& shard, i64 count, Body body, Operands... operands) {
+    u64 low_bits = shard.first | shard.width;
+#pragma unroll
+    for (int k = 0; k < SPANS; ++k) low_bits |= shard.span[k].stride;
+    const bool even = low_bits % N == 0, whole = even && (is_aligned<N>(operands, 0) && ...);
+    const u64 runs = (shard.width + (even ? 0 : 2 * N - 2)) / N, items = count / shard.width * runs;
+#pragma unroll 1
+    for (u64 item = grid_rank(); item < items; item += grid_size()) {
+        const u64 row = item / runs, run = item - row * runs;
+        u64 origin = shard.first, rest = row;
+#pragma unroll
+        for (int k = 0; k < SPANS - 1; rest /= shard.span[k++].length)
+            origin += rest % shard.span[k].length * shard.span[k].stride;
+        origin += rest * shard.span[SPANS - 1].stride;
+        const i64 begin = row * shard.width, start = begin + run * N - origin % N;
+        if (whole) body(origin / N + run, start, Whole{});
+        else body(origin / N + run, start, Window{begin, begin + (i64)shard.width});
     }
 }

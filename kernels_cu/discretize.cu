@@ -61,8 +61,8 @@ KERNEL(BLOCK) discretize(u16* packed, f64* scales, const GRADIENT* gradients, co
                          u64 origin, GRADIENT_MAX gradient_max, HESSIAN_MAX hessian_max, i64 bins,
                          STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
-    const Quantizer gradient(read<f64, 1>(gradient_max, 0, 1)[0], (int)bins / 2);
-    const Quantizer hessian(read<f64, 1>(hessian_max, 0, 1)[0], CONSTANT_HESSIAN ? 1 : (int)bins);
+    const Quantizer gradient(scalar<f64>(gradient_max), (int)bins / 2);
+    const Quantizer hessian(scalar<f64>(hessian_max), CONSTANT_HESSIAN ? 1 : (int)bins);
     if (grid_rank() == 0) {
         scales[0] = gradient.scale;
         scales[1] = hessian.scale;

@@ -6,14 +6,16 @@ struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
 struct e4m3 { u8 bits; };
 struct e5m2 { u8 bits; };
+struct e2m1 { u8 bits; };
 
-template <class B, int MANTISSA_BITS, int EXPONENT_BIAS, u64 LARGEST_CODE, u64 NAN_BITS>
+template <class B, int MANTISSA_BITS, int EXPONENT_BIAS, u64 LARGEST_CODE, u64 NAN_BITS, int WIDTH = 8 * sizeof(B)>
 struct FloatFormat {
     typedef B Bits;
     static constexpr bool IS_FLOAT = true;
     static constexpr int MANTISSA = MANTISSA_BITS;
     static constexpr int BIAS = EXPONENT_BIAS;
-    static constexpr B SIGN = (B)((u64)1 << (8 * sizeof(B) - 1));
+    static constexpr B SIGN = (B)((u64)1 << (WIDTH - 1));
+    static constexpr int BITS = WIDTH;
     static constexpr B LEAST_NORMAL = (B)((u64)1 << MANTISSA_BITS);
     static constexpr B LARGEST = (B)LARGEST_CODE;
     static constexpr B INF = (B)(LARGEST_CODE + 1);  // NaN in e4m3, which has no infinity
@@ -33,6 +35,8 @@ template <> struct Format<bf16> : FloatFormat<u16, 7, 127, 0x7f7f, 0x7fc0> {};
 template <> struct Format<f16> : FloatFormat<u16, 10, 15, 0x7bff, 0x7e00> {};
 template <> struct Format<e4m3> : FloatFormat<u8, 3, 7, 0x7e, 0x7f> {};
 template <> struct Format<e5m2> : FloatFormat<u8, 2, 15, 0x7b, 0x7e> {};
+// It has neither infinity nor NaN, so it is only rounded to with saturation.
+template <> struct Format<e2m1> : FloatFormat<u8, 1, 1, 0x7, 0, 4> {};
 
 template <class T> using BitsOf = typename Format<T>::Bits;
 template <class Real> using SignedBits = Either<sizeof(Real) == 4, i32, i64>;
@@ -93,6 +97,13 @@ template <class To, class From> DEVICE To convert(From x) {
         return convert<To>(decode_half(x.bits));
     } else if constexpr (Same<From, bf16>::VALUE) {
         return convert<To>(from_bits<f32>((u32)x.bits << 16));
+    } else if constexpr (sizeof(From) == 1) {
+        // Moved to the low end of float32's range, the subnormals line up; one product moves it back.
+        typedef Format<From> F;
+        const u32 magnitude = magnitude_bits(x), sign = (u32)(x.bits & F::SIGN) << (32 - F::BITS);
+        const f32 value = ieee_mul(from_bits<f32>(magnitude << (23 - F::MANTISSA)), power_of_two<f32>(127 - F::BIAS));
+        const u32 beyond = magnitude == F::INF && F::INF != F::QUIET_NAN ? Format<f32>::INF : Format<f32>::QUIET_NAN;
+        return convert<To>(from_bits<f32>(sign | (magnitude > F::LARGEST ? beyond : to_bits(value))));
     } else if constexpr (Same<From, f64>::VALUE) {
         return convert<To>(ieee_narrow(x));
     } else if constexpr (Same<To, f64>::VALUE) {
@@ -103,6 +114,11 @@ template <class To, class From> DEVICE To convert(From x) {
         const u32 bits = to_bits(x);
         return bf16{(u16)((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
     }
+}
+
+// As `convert`, for a result that may be NaN, which must have the one pattern.
+template <class To, class Real> DEVICE To convert_result(Real x) {
+    return is_nan(x) ? quiet_nan<To>() : convert<To>(x);
 }
 
 // The next value of T above (direction 1) or below (-1) a finite x.

@@ -23,6 +23,7 @@ typedef double f64;
 
 DEVICE f32 ieee_add(f32 a, f32 b) { asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_mul(f32 a, f32 b) { asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 ieee_div(f32 a, f32 b) { asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_mul_truncated(f32 a, f32 b) { asm("mul.rz.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_min(f32 a, f32 b) { asm("min.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_max(f32 a, f32 b) { asm("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
@@ -79,6 +80,7 @@ typedef decltype(1.0f) cpu_float;
 
 DEVICE f32 ieee_add(f32 a, f32 b) { return (cpu_float)a + (cpu_float)b; }
 DEVICE f32 ieee_mul(f32 a, f32 b) { return (cpu_float)a * (cpu_float)b; }
+DEVICE f32 ieee_div(f32 a, f32 b) { return (cpu_float)a / (cpu_float)b; }
 DEVICE f32 ieee_mul_truncated(f32 a, f32 b) {
     const f64 exact = (f64)(cpu_float)a * (cpu_float)b;
     const cpu_float nearest = exact;
@@ -106,6 +108,7 @@ template <int WORDS> DEVICE void store_words(void* global, const u32* w) {
 
 DEVICE f64 ieee_add(f64 a, f64 b) { return a + b; }
 DEVICE f64 ieee_mul(f64 a, f64 b) { return a * b; }
+DEVICE f64 ieee_div(f64 a, f64 b) { return a / b; }
 
 DEVICE f64 square_root(f64 x) { return sqrt(x); }
 DEVICE f64 reciprocal(f64 x) { return 1.0 / x; }

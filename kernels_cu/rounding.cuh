@@ -1,9 +1,22 @@
-// Stochastic rounding of one value. The magnitude is put in fixed point, the target's code above 16 bits
-// of fraction, and 16 random bits are added.
+// Rounding of one value. To round stochastically, the magnitude is put in fixed point, the target's code
+// above 16 bits of fraction, and 16 random bits are added.
 #pragma once
-#include "formats.cuh"
+#include "philox.cuh"
 
 constexpr int NOISE_BITS = 16;
+
+// Stands for the noise, to round to nearest with ties to even.
+struct Nearest {};
+
+// The noise of a group of eight values.
+template <bool RANDOM> struct Noise {
+    Words words;
+    DEVICE Noise(const Stream& stream, u64 group) : words(RANDOM ? stream.words(group, 0) : Words{}) {}
+    DEVICE auto operator[](int i) const {
+        if constexpr (RANDOM) return half_word(words, i);
+        else return Nearest{};
+    }
+};
 
 // The magnitude of x in units of 2^-NOISE_BITS of Out's codes, rounded down. It may exceed Out's largest.
 template <class Out, class Real> DEVICE BitsOf<Real> fixed_code(Real x) {
@@ -30,28 +43,52 @@ template <class Out, class Real> DEVICE BitsOf<Real> fixed_code(Real x) {
     }
 }
 
-template <class Out, class Real> DEVICE Out round_to_float(Real x, u32 noise, bool saturate) {
-    typedef Format<Out> To;
-    const u32 unlimited = (u32)((fixed_code<Out>(x) + noise) >> NOISE_BITS);
-    u32 code = lesser(unlimited, saturate ? (u32)To::LARGEST : (u32)To::INF);
-    const bool overflowed_to_nan = To::INF == To::QUIET_NAN && code == To::INF;
-    code |= (u32)(to_bits(x) >> 8 * (sizeof(Real) - sizeof(Out))) & To::SIGN;
-    return is_nan(x) || overflowed_to_nan ? quiet_nan<Out>() : from_bits<Out>((BitsOf<Out>)code);
+// The code of |x| as if Out's exponent had no upper limit, at least as far as its infinity.
+template <class Out, class Real> DEVICE u32 unlimited_code(Real x, u32 noise) {
+    return (u32)((fixed_code<Out>(x) + noise) >> NOISE_BITS);
 }
 
-// NaN gives 0.
-template <class Out, class Real> DEVICE Out round_to_integer(Real x, u32 noise) {
+template <class Out, class Real> DEVICE u32 unlimited_code(Real x, Nearest) {
+    typedef Format<Real> From;
+    typedef BitsOf<Real> Bits;
+    static_assert(sizeof(Out) == 1, "a subnormal float32 must round to zero");
+    constexpr int DROPPED = From::MANTISSA - Format<Out>::MANTISSA;
+    constexpr Bits LEAST_NORMAL = (Bits)(From::BIAS - Format<Out>::BIAS + 1) << From::MANTISSA;
+    const Bits magnitude = lesser<Bits>(magnitude_bits(x), LEAST_NORMAL + ((Bits)Format<Out>::INF << DROPPED));
+    const Bits binade = greater<Bits>(magnitude & From::INF, (Bits)LEAST_NORMAL);
+    // The last place of this sum is Out's, so the addition rounds, and leaves the significand in the low bits.
+    const Bits rounder = binade + ((Bits)DROPPED << From::MANTISSA);
+    const Bits significand = to_bits(from_bits<Real>(magnitude) + from_bits<Real>(rounder)) - rounder;
+    return (u32)(significand + ((binade - LEAST_NORMAL) >> DROPPED));
+}
+
+template <class Out, class Real> DEVICE u32 sign_code(Real x) {
+    return (u32)(to_bits(x) >> (Format<Real>::BITS - Format<Out>::BITS)) & Format<Out>::SIGN;
+}
+
+template <class Out, class Real, class Mode> DEVICE Out round_to_float(Real x, Mode noise, bool saturate) {
+    typedef Format<Out> To;
+    const u32 code = lesser(unlimited_code<Out>(x, noise), saturate ? (u32)To::LARGEST : (u32)To::INF);
+    const bool overflowed_to_nan = To::INF == To::QUIET_NAN && code == To::INF;
+    return is_nan(x) || overflowed_to_nan ? quiet_nan<Out>() : from_bits<Out>((BitsOf<Out>)(code | sign_code<Out>(x)));
+}
+
+// x as an integer in [low, high], which holds 0, in two's complement. NaN gives 0.
+template <class Real, class Mode> DEVICE BitsOf<Real> round_to_integer(Real x, Mode noise, Real low, Real high) {
     typedef BitsOf<Real> Bits;
     const bool negative = to_bits(x) & Format<Real>::SIGN;
-    const Real limit = negative ? (Real)-Format<Out>::LOWEST : (Real)Format<Out>::HIGHEST;
-    const Real magnitude = ieee_min(ieee_max(from_bits<Real>(magnitude_bits(x)), (Real)0), limit);
-    const Bits code = ((Bits)(magnitude * power_of_two<Real>(NOISE_BITS)) + noise) >> NOISE_BITS;
-    return (Out)(negative ? 0 - code : code);
+    const Real magnitude = ieee_min(ieee_max(from_bits<Real>(magnitude_bits(x)), (Real)0), negative ? -low : high);
+    const Real rounder = power_of_two<Real>(Format<Real>::MANTISSA);
+    Bits code;
+    if constexpr (Same<Mode, Nearest>::VALUE) code = to_bits(magnitude + rounder) - to_bits(rounder);
+    else code = ((Bits)(magnitude * power_of_two<Real>(NOISE_BITS)) + noise) >> NOISE_BITS;
+    return negative ? 0 - code : code;
 }
 
 // A 32-bit code and its fraction need 64 bits.
 template <class Out, class In> DEVICE Out round_stochastically(In value, u32 noise, bool saturate) {
-    const auto x = convert<Either<sizeof(Out) == 4, f64, Wide<In>>>(value);
+    typedef Either<sizeof(Out) == 4, f64, Wide<In>> Real;
+    const Real x = convert<Real>(value);
     if constexpr (Format<Out>::IS_FLOAT) return round_to_float<Out>(x, noise, saturate);
-    else return round_to_integer<Out>(x, noise);
+    else return (Out)round_to_integer(x, noise, (Real)Format<Out>::LOWEST, (Real)Format<Out>::HIGHEST);
 }

@@ -1,5 +1,5 @@
 // Element-wise sampling: out[count] from the law LAW with the operands FIRST and SECOND.
-// Also defined by the caller: OUT, REAL.
+// Also defined by the caller: OUT, REAL, ORIGIN.
 #include "laws.cuh"
 
 typedef LAW<OUT, REAL> Law;
@@ -13,7 +13,7 @@ template <class Count> DEVICE Run<Law, 4> laws_at(FIRST first, SECOND second, i6
     return {{Law(a[0], b[0]), Law(a[1], b[1]), Law(a[2], b[2]), Law(a[3], b[3])}};
 }
 
-KERNEL(BLOCK) sample(OUT* out, i64 count, u64 origin, FIRST first, SECOND second, STREAM_PARAMETERS) {
+KERNEL(BLOCK) sample(OUT* out, i64 count, ORIGIN origin, FIRST first, SECOND second, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
     // The compiler does not take inline PTX out of a loop by itself.
     const Law one = ONE_LAW ? laws_at(first, second, 0, count)[0] : Law((Parameter)0, (Parameter)0);

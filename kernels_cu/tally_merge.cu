@@ -2,9 +2,10 @@
 #include "tally.cuh"
 
 // First launch, one block to a channel: the range grows to cover every part.
-KERNEL(BLOCK) widen(u64* counts, Extremes* extremes, const Extremes* part_extremes, i64 segments, i64 bins) {
+KERNEL(BLOCK) widen(u64* counts, Extremes* extremes, const Extremes* part_extremes, i64 segments, i64 bins,
+                    i64 fresh) {
     __shared__ f64 scratch[BLOCK / WARP];
-    const Extremes old = extremes[blockIdx.x];
+    const Extremes old = fresh ? Extremes{infinity<f64>(), -infinity<f64>()} : extremes[blockIdx.x];
     Extremes own = old;
     for (i64 segment = threadIdx.x; segment < segments; segment += BLOCK) {
         const Extremes part = part_extremes[segment * gridDim.x + blockIdx.x];
@@ -13,7 +14,7 @@ KERNEL(BLOCK) widen(u64* counts, Extremes* extremes, const Extremes* part_extrem
     const Extremes all = {team_reduce<BLOCK>(own.least, Min(), scratch), team_reduce<BLOCK>(own.most, Max(), scratch)};
     if (threadIdx.x == 0) extremes[blockIdx.x] = all;
     const int shift = all.exponent() - old.exponent();
-    if (shift) fold(counts + blockIdx.x * (bins + 2), (int)bins, shift);
+    if (shift && !fresh) fold(counts + blockIdx.x * (bins + 2), (int)bins, shift);
 }
 
 // Second launch, one block to a part.

@@ -61,5 +61,6 @@ KERNEL(BLOCK) choose_threshold(f64* thresholds, const Tail* tails, const Extreme
     place = team_reduce<BLOCK>(own == least ? place : (int)bins, Min(), places);
     const Extremes range = extremes[blockIdx.x];
     const f64 edge = scaled((f64)(place + 1), range.exponent() - bit_length(bins - 1));
-    if (threadIdx.x == 0) thresholds[blockIdx.x] = lesser(range.peak(), edge);
+    if (threadIdx.x == 0)
+        thresholds[blockIdx.x] = range.least > range.most ? quiet_nan<f64>() : lesser(range.peak(), edge);
 }

@@ -26,6 +26,7 @@ ELEMENTWISE = {
     "gamma": gk.random.gamma,
     "log gamma": lambda x, **options: gk.random.gamma(x, x, log=True, **options),
     **{f"round to {dtype}": _rounding(dtype) for dtype in ("bfloat16", "float16", "int8")},
+    "quantize": lambda x, **options: gk.rounding.quantize(x, 0.03, "uint8", zero_point=9, stochastic=True, **options),
 }
 VECTOR = ELEMENTWISE | {"discretize": _discretize}
 ROWWISE = {

@@ -3,6 +3,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
+import gpukern as gk
 from gpukern.backends import owner_of
 
 ROOT = Path(__file__).parent.parent
@@ -20,6 +21,15 @@ SIGMAS = 4.9
 def host(array):
     owner = owner_of(array)
     return owner.memory.download(array) if owner else np.asarray(array)
+
+
+def reference(operation, *arrays, **options):
+    with gk.use_backend("numpy"):
+        return operation(*arrays, **options)
+
+
+def any_bits(dtype):
+    return np.append(np.frombuffer(np.random.default_rng(1).bytes(80_000), dtype), np.array([0, np.inf], dtype))
 
 
 def assert_same_bits(got, expected):

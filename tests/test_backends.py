@@ -110,6 +110,8 @@ def test_unchecked_calls_never_copy_to_or_from_the_host(monkeypatch):
         gk.boosting.discretize_gradients(x[0], x[1], **options)
         gk.boosting.leaf_outputs(x[0], x[1], index, 7, check=False)
         gk.calibration.entropy_threshold(*gk.calibration.histogram(x, 301, (-6, 6)), check=False)
+        gk.calibration.calibrate(x, "entropy", axis=0, check=False)
+        gk.rounding.dequantize_blocks(gk.rounding.quantize_blocks(x, "nvfp4", stochastic=True, **options), check=False)
         gk.init.Xavier()("weight", x, rng=options["rng"])
         with pytest.raises(ValueError, match="during graph capture rng must be a Key"):
             gk.random.normal(size=3, rng=gk.Generator(1))

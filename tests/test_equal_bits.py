@@ -9,7 +9,7 @@ import gpukern as gk
 from gpukern.backends.cuda import gpu
 
 from .operations import ROWWISE, VECTOR, positive
-from .support import FLOATS, assert_same_bits, host
+from .support import FLOATS, any_bits, assert_same_bits, host, reference
 
 FAR = 2**34 + 1
 
@@ -22,15 +22,6 @@ def launch_shape(request, backend, monkeypatch):
     monkeypatch.setattr(backend.memory, "reverse", reverse, raising=False)
     monkeypatch.setattr(gpu.Gpu, "blocks_per_multiprocessor", blocks)
     monkeypatch.setattr(gpu, "SCRATCH_BYTES", 2**16 * multiprocessors)
-
-
-def reference(operation, *arrays, **options):
-    with gk.use_backend("numpy"):
-        return operation(*arrays, **options)
-
-
-def any_bits(dtype):
-    return np.append(np.frombuffer(np.random.default_rng(1).bytes(80_000), dtype), np.array([0, np.inf], dtype))
 
 
 def assert_shards_match(operation, put, x, cuts, offset):

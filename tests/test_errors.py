@@ -86,7 +86,9 @@ VALUE_ERRORS = {
     "value 0.5 does not fit parameter 'w' of dtype int32": lambda: init.Constant(0.5)("w", INDEX.copy()),
     "value 1e.40 does not fit": lambda: init.Constant(1e40)("w", X.copy()),
     "needs full_shape for parameter 'w'": lambda: init.Xavier()("w", W.copy(), offset=4),
-    "is no shard along axis 0": lambda: init.Xavier()("w", W.copy(), offset=4, full_shape=(6, 3)),
+    "parameter 'w' .* does not lie within full_shape": lambda: init.Xavier()(
+        "w", W.copy(), offset=4, full_shape=(6, 3)
+    ),
     "groups=3 must divide the 4 outputs": lambda: init.Xavier(groups=3)("w", W.copy()),
     "shards names 'v'": lambda: init.initialize({"w": W.copy()}, init.Zero(), shards={"v": (0, (4, 3))}),
     "step must be in": lambda: gk.Key(0, 2**64),

@@ -72,7 +72,7 @@ def test_any_order_split_and_merge_give_one_state(backend, data, width):
         got = merged.threshold(method, bits=3, percentile=70, max_clipped=1)
         with gk.use_backend("numpy"):
             assert_same_bits(got, whole.threshold(method, bits=3, percentile=70, max_clipped=1))
-        assert 0 <= got <= max(0, -whole.min, whole.max)
+        assert 0 <= got <= max(-whole.min, whole.max) if whole.count else np.isnan(got)
 
 
 @pytest.mark.parametrize("scale", [2.0**-145, 2.0**125])
@@ -184,6 +184,7 @@ def test_a_copy_and_a_merge_share_nothing(put):
         "axis must be an axis of shape": lambda: of([1], axis=1),
         "must have 2 channels along axis 0, got 3": lambda: of([1, 2], [1, 2, 3], axis=0),
         "other must have bins=16": lambda: Histogram(bins=16).merge(Histogram()),
+        "other must have bins=4096 and axis=0": lambda: Histogram(0).merge(Histogram(1)),
         "other must have 1 channels": lambda: of([1], axis=0).merge(of([1, 2], axis=0)),
         "no values to calibrate on": lambda: calibrate([]),
         "method must be one of": lambda: calibrate((1 / 0 for _ in "x"), "kl"),

@@ -24,6 +24,32 @@ class Stream(NamedTuple):
     step: Any  # an int, or a 0-d array in the backend's memory
 
 
+class Shard(NamedTuple):
+    """A shard that is not contiguous in the whole, as access.cuh describes it."""
+
+    first: int
+    width: int
+    spans: tuple[tuple[int, int], ...]
+
+
+# Where a shard lies in the whole. An int is the first position of a contiguous one.
+Origin: TypeAlias = int | Shard
+
+
+class Codes(NamedTuple):
+    """What `quantize` rounds to: a float8 `dtype`, or the integers from `low` to `high` held in `dtype`."""
+
+    dtype: DType
+    low: int = 0
+    high: int = 0
+
+
+class BlockFormat(NamedTuple):
+    size: int
+    element: DType
+    scale: DType
+
+
 class Law(NamedTuple):
     """An element-wise distribution, with results of `dtype` computed in `precision`."""
 
@@ -81,9 +107,9 @@ class Backend(Protocol):
         """The first flat position of a result of `shape` whose parameters the law refuses."""
 
     def philox(self, out: Array, counters: Array, keys: Array, /) -> None: ...
-    def sample(self, out: Array, law: Law, stream: Stream, origin: int, /) -> None: ...
+    def sample(self, out: Array, law: Law, stream: Stream, origin: Origin, /) -> None: ...
     def fill(self, out: Array, value: np.ndarray, /) -> None: ...
-    def bilinear(self, out: Array, height: int, width: int, origin: int, /) -> None: ...
+    def bilinear(self, out: Array, height: int, width: int, origin: Origin, /) -> None: ...
 
     def dirichlet(
         self, out: Array, alpha: Array, precision: DType, log: bool, stream: Stream, first_row: int, /
@@ -94,9 +120,45 @@ class Backend(Protocol):
     def draw_without_replacement(self, out: Array, weights: Array, stream: Stream, first_row: int, /) -> None: ...
 
     def stochastic_round(
-        self, out: Array, x: Array, target: DType, saturate: bool, stream: Stream, origin: int, /
+        self, out: Array, x: Array, target: DType, saturate: bool, stream: Stream, origin: Origin, /
     ) -> None:
         """`out` has the item size of `target`, and gets its bits."""
+
+    def stochastic_add(
+        self, out: Array, x: Array, update: Operand, alpha: Operand, beta: Operand, stream: Stream, origin: Origin, /
+    ) -> None: ...
+
+    def quantize(
+        self,
+        out: Array,
+        x: Array,
+        scale: Operand,
+        zero: Operand,
+        codes: Codes,
+        stream: Stream | None,
+        origin: Origin,
+        /,
+    ) -> None:
+        """With no stream it rounds to nearest. Float8 codes are uint8, here and below."""
+
+    def dequantize(self, out: Array, codes: Array, scale: Operand, zero: Operand, dtype: DType, /) -> None: ...
+
+    def quantize_blocks(
+        self,
+        codes: Array,
+        scales: Array,
+        x: Array,
+        format: BlockFormat,
+        global_scale: Operand | None,
+        stream: Stream | None,
+        origin: Origin,
+        /,
+    ) -> Array | None:
+        """`origin` counts padded positions. Returns the global scale, if the format has one."""
+
+    def dequantize_blocks(
+        self, out: Array, codes: Array, scales: Array, format: BlockFormat, global_scale: Operand, /
+    ) -> None: ...
 
     def histogram(self, x: Array, bins: int, low: float, high: float, /) -> tuple[Array, Array]: ...
 
@@ -109,7 +171,8 @@ class Backend(Protocol):
     def tally(self, x: Array, bins: int, /) -> Tally:
         """Parts that together count x[outer, channels, inner], which is not empty."""
 
-    def merge_tallies(self, tally: Tally, parts: Tally, /) -> None: ...
+    def merge_tallies(self, tally: Tally | None, parts: Tally, /) -> Tally:
+        """Adds the parts to `tally` in place, or to a new one."""
 
     def thresholds(self, tally: Tally, cost: Cost, steps: int, share: float, /) -> Array:
         """For each channel, the first bin edge of least cost among those that clip at most `share`."""
@@ -126,12 +189,17 @@ class Backend(Protocol):
         bins: int,
         constant_hessian: bool,
         stream: Stream | None,
-        origin: int,
+        origin: Origin,
         /,
     ) -> Array:
         """Returns both scales. With no stream it rounds to nearest."""
 
     def histogram_bits(self, out: Array, rows: Array, bins: int, /) -> None: ...
+
+    def feature_histograms(
+        self, sums: Array, binned: Array, packed: Array, rows: Array | None, levels: int, /
+    ) -> Array:
+        """Adds to sums[features, bins, 2]. Returns a 0-d array that is not 0 if anything was out of range."""
 
     def accumulate_leaves(self, sums: Array, gradients: Array, hessians: Array, leaf_index: Array, /) -> Array:
         """Adds to sums[leaves, 2, SUM_WORDS]. Returns a 0-d array that is not 0 if any row was bad."""

@@ -2,6 +2,7 @@
 
 from ._bit_widths import LeafBits, histogram_bits
 from ._discretize import DiscretizedGradients, discretize_gradients
+from ._feature_histograms import feature_histograms
 from ._leaves import LeafSums, leaf_outputs, leaf_sums
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "LeafBits",
     "LeafSums",
     "discretize_gradients",
+    "feature_histograms",
     "histogram_bits",
     "leaf_outputs",
     "leaf_sums",

@@ -4,9 +4,12 @@ import dataclasses
 from typing import Any
 
 from .. import _arguments as arguments
+from .._arguments import Size
 from .._call import Call
-from .._dtypes import FLOATS, INT8, LARGEST_FLOAT
+from .._dtypes import INT8, LARGEST_FLOAT
 from .._keys import Rng
+from .._operands import scalar_operand
+from .._shards import Offset, origin_of
 from ..backends.interface import Array, Operand
 from ._inputs import bin_count, take_gradients
 
@@ -40,7 +43,8 @@ def discretize_gradients(
     constant_hessian: bool = False,
     max_abs: tuple[Any, Any] | None = None,
     rng: Rng = None,
-    offset: int = 0,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
     check: bool = True,
 ) -> DiscretizedGradients:
     """Gradient codes in [-(B // 2), B // 2] and hessian codes in [0, B], for B = `num_bins` from 2 to 127.
@@ -60,7 +64,7 @@ def discretize_gradients(
     given = {} if max_abs is None else {"max_abs[0]": max_abs[0], "max_abs[1]": max_abs[1]}
     call = Call(rng, gradients=gradients, hessians=hessians, **given)
     gradients, hessians = take_gradients(call, gradients, hessians)
-    bins, origin = bin_count(num_bins), arguments.origin(offset, gradients.shape)
+    bins, origin = bin_count(num_bins), origin_of(offset, full_shape, gradients.shape)
     stochastic, check = arguments.flag("stochastic", stochastic), arguments.flag("check", check)
     constant_hessian = arguments.flag("constant_hessian", constant_hessian)
     limits = [_maximum(call, name, value, check) for name, value in given.items()]
@@ -71,18 +75,9 @@ def discretize_gradients(
         if check:
             _require_valid(call, gradients, hessians, found, limits)
         limits = limits or [found[0], found[1]]
-    # A generator gives up a key either way, so that the calls after this one do not depend on the option.
-    stream = call.stream(rng, "discretize_gradients") if stochastic or rng is not None else None
-    scales = call.backend.discretize(
-        packed,
-        gradients,
-        hessians,
-        (limits[0], limits[1]),
-        bins,
-        constant_hessian,
-        stream if stochastic else None,
-        origin,
-    )
+    stream = call.optional_stream(stochastic, rng, "discretize_gradients")
+    maxima = limits[0], limits[1]
+    scales = call.backend.discretize(packed, gradients, hessians, maxima, bins, constant_hessian, stream, origin)
     scales = call.give(scales)
     return DiscretizedGradients(call.give(packed), scales[0], scales[1], bins)
 
@@ -90,9 +85,7 @@ def discretize_gradients(
 def _maximum(call: Call, name: str, value: Any, check: bool) -> Operand:
     if arguments.is_number(value):
         return arguments.finite(name, value, 0)
-    array = call.take(name, value, FLOATS)
-    if array.ndim:
-        raise ValueError(f"{name} must be a number or a 0-d array, got shape {array.shape}")
+    array = scalar_operand(call, name, value)
     return arguments.finite(name, call.element(array, 0), 0) if check else array
 
 

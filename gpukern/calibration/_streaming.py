@@ -10,18 +10,15 @@ import numpy as np
 
 from .. import _arguments as arguments
 from .._call import Call
-from .._dtypes import INT64, LARGEST_FLOAT
+from .._dtypes import LARGEST_FLOAT
 from .._files import PathName, reading, staged
 from ..backends import HOST, owner_of
 from ..backends.binning import bin_exponents
 from ..backends.interface import Array, Backend, Cost, Tally
+from ..backends.numpy.tally import empty_tally
 from . import _storage as storage
 
 METHODS = ("max", "percentile", "mse", "entropy")
-
-
-def _empty_tally(channels: int, bins: int) -> Tally:
-    return Tally(np.zeros((channels, bins + 2), INT64), np.tile([np.inf, -np.inf], (channels, 1)))
 
 
 class Histogram:
@@ -47,7 +44,7 @@ class Histogram:
             raise ValueError(f"bins must be a power of two, got {bins}")
         self._nonfinite = arguments.choice("nonfinite", nonfinite, ("raise", "skip"))
         # No channel exists until the first value.
-        self._tally, self._home = _empty_tally(0, self._bins), HOST
+        self._tally, self._home = empty_tally(0, self._bins), HOST
 
     def update(self, x: Any, *, check: bool = True) -> "Histogram":
         """Counts a batch of any shape, and returns this histogram. A refused batch leaves it unchanged.
@@ -70,7 +67,10 @@ class Histogram:
         """Adds the values of another histogram, which may be on another device. Returns this one."""
         if not isinstance(other, Histogram):
             raise TypeError(f"other must be a Histogram, got {arguments.describe(other)}")
-        if other._bins != self._bins or (other._axis is None) != (self._axis is None):
+        # A negative axis may be the same as a positive one.
+        mine, theirs = self._axis, other._axis
+        same_axis = mine == theirs or (mine is not None and theirs is not None and (mine < 0) != (theirs < 0))
+        if other._bins != self._bins or not same_axis:
             raise ValueError(f"other must have bins={self._bins} and axis={self._axis}, got {other!r}")
         if not other._channels:
             return self
@@ -87,17 +87,20 @@ class Histogram:
                 f"histograms must be one or more Histograms with equal bins, got {arguments.describe(given)}"
             )
         result = cls(0, given[0]._bins, given[0]._nonfinite)
-        result._tally = Tally(*map(np.concatenate, zip(*(h._on_host() for h in given), strict=True)))
+        result._tally = Tally(*(np.concatenate([h._read(field) for h in given]) for field in Tally._fields))
         return result
 
     def threshold(
         self, method: str = "percentile", *, bits: int = 8, percentile: float = 99.999, max_clipped: float = 1e-5
     ) -> Array:
         """The float64 magnitude at which to clip, for signed codes of `bits` bits: a bin's edge, or the largest
-        magnitude if that is less. All zeros give 0. `"max"` clips nothing; `"percentile"` keeps that share of the
-        non-zero values; `"mse"` minimizes the squared error of the bins' centres; `"entropy"` is
-        `entropy_threshold` on the mirrored bins, among the edges that clip at most the share `max_clipped`.
-        The last two need `bins` >= 2**`bits`."""
+        magnitude if that is less. All zeros give 0, and a channel whose values were all skipped NaN.
+
+        `"max"` clips nothing. `"percentile"` keeps that share of the non-zero values. `"mse"` minimizes the
+        squared error of the bins' centres. `"entropy"` is `entropy_threshold` on the mirrored bins, among the
+        edges that clip at most the share `max_clipped`. The last two need `bins` >= 2**`bits`. No threshold is
+        finer than a bin, so an outlier thousands of times the rest needs more `bins`, or masking.
+        """
         search = self._search(method, bits, percentile, max_clipped)
         if not self._channels:
             raise ValueError("there are no values to calibrate on")
@@ -123,37 +126,37 @@ class Histogram:
     @property
     def count(self) -> Any:
         """How many values were counted, zeros included."""
-        return self._by_channel(self._on_host().counts[:, :-1].sum(1))
+        return self._by_channel(self._read("counts", slice(-1)).sum(1))
 
     @property
     def zeros(self) -> Any:
         """How many were exactly zero."""
-        return self._by_channel(self._on_host().counts[:, -2])
+        return self._by_channel(self._read("counts", -2))
 
     @property
     def skipped(self) -> Any:
         """How many NaN and inf were left out."""
-        return self._by_channel(self._on_host().counts[:, -1])
+        return self._by_channel(self._read("counts", -1))
 
     @property
     def min(self) -> Any:
         """The least value, with its sign; inf if there is none."""
-        return self._by_channel(self._on_host().extremes[:, 0])
+        return self._by_channel(self._read("extremes", 0))
 
     @property
     def max(self) -> Any:
         """The greatest value; -inf if there is none."""
-        return self._by_channel(self._on_host().extremes[:, 1])
+        return self._by_channel(self._read("extremes", 1))
 
     @property
     def counts(self) -> np.ndarray:
         """The non-zero magnitudes in each half-open bin."""
-        return self._by_channel(self._on_host().counts[:, :-2])
+        return self._by_channel(self._read("counts", slice(-2)))
 
     @property
     def edges(self) -> np.ndarray:
         """The bins' edges, from 0."""
-        exponents = bin_exponents(self._on_host().extremes, self._bins)
+        exponents = bin_exponents(self._read("extremes"), self._bins)
         with np.errstate(over="ignore", under="ignore"):
             return self._by_channel(np.ldexp(np.arange(self._bins + 1.0), exponents[:, None]))
 
@@ -202,9 +205,8 @@ class Histogram:
         return Tally(*(call.take("histogram", array) for array in self._tally))
 
     def _add(self, call: Call, parts: Tally) -> "Histogram":
-        tally = self._tally if self._channels else _empty_tally(parts.counts.shape[1], self._bins)
-        tally = Tally(*(call.take("histogram", array) for array in tally))
-        call.backend.merge_tallies(tally, parts)
+        tally = self._taken(call) if self._channels else None
+        tally = call.backend.merge_tallies(tally, parts)
         self._tally, self._home = Tally(*map(call.give, tally)), call.home
         return self
 
@@ -212,8 +214,10 @@ class Histogram:
         home: Backend = self._home
         return Tally(*(np.array(home.memory.download(array)) for array in self._tally))
 
-    def _on_host(self) -> Tally:
-        return self._download() if self._channels or self._axis is not None else _empty_tally(1, self._bins)
+    def _read(self, field: str, columns: int | slice = slice(None)) -> np.ndarray:
+        if self._channels or self._axis is not None:
+            return np.array(self._home.memory.download(getattr(self._tally, field)[:, columns]))
+        return getattr(empty_tally(1, self._bins), field)[:, columns]
 
     def _by_channel(self, values: np.ndarray) -> Any:
         return values[0] if self._axis is None else values

@@ -8,6 +8,7 @@ from .. import _arguments as arguments
 from .._arguments import Size
 from .._dtypes import FLOATS
 from .._keys import Rng, take_key
+from .._shards import Offset
 from ..backends.interface import Array
 from . import _fills as fills
 from ._fills import Fill, Parameter
@@ -39,9 +40,9 @@ class Initializer:
         self.by_name = arguments.flag("by_name", by_name)
 
     def __call__(
-        self, name: str, array: Array, *, rng: Rng = None, offset: int = 0, full_shape: Size | None = None
+        self, name: str, array: Array, *, rng: Rng = None, offset: Offset = 0, full_shape: Size | None = None
     ) -> Array:
-        """Fills `array` in place and returns it. A shard along axis 0 gives its `offset` and `full_shape`."""
+        """Fills `array` in place and returns it. A shard gives its `offset` and `full_shape`."""
         parameter = Parameter(name, array, rng, offset, full_shape)
         _write([(parameter, self._choose(parameter))], rng)
         return array
@@ -96,7 +97,7 @@ def initialize(
     *,
     rng: Rng = None,
     overrides: Mapping[str, Initializer] | None = None,
-    shards: Mapping[str, tuple[int, Size]] | None = None,
+    shards: Mapping[str, tuple[Offset, Size]] | None = None,
 ) -> Parameters:
     """Fills a mapping of names to arrays in place, with one key, and returns it.
 

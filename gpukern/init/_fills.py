@@ -13,6 +13,7 @@ from .._dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet
 from .._keys import Key, Rng
 from .._laws import accepts_numbers
 from .._operands import dtype_of_out
+from .._shards import Offset, origin_of
 from ..backends.interface import Array, Law, LawName
 
 # Writes into a dense array, with the call's key.
@@ -23,26 +24,17 @@ _FILLABLE = DTypeSet(REALS.description, *REALS, np.dtype(bool))
 
 
 class Parameter:
-    """`shape` is that of the whole, of which `array` is the shard that starts at `offset` along axis 0."""
+    """`shape` is that of the whole, of which `array` is the shard that starts at `offset`."""
 
-    def __init__(self, name: str, array: Any, rng: Rng, offset: int, full_shape: Size | None) -> None:
+    def __init__(self, name: str, array: Any, rng: Rng, offset: Offset, full_shape: Size | None) -> None:
         self.name, self.array = arguments.text("name", name), array
         self.label = f"parameter {name!r}"
         self.call = Call(rng, **{self.label: array})
         self.call.require_writable(self.label, array)
         self.dtype = dtype_of_out(array, _FILLABLE, self.label)
-        self.origin = arguments.origin(offset, array.shape)
+        self.origin = origin_of(offset, full_shape, array.shape, self.label)
         self.shape = array.shape if full_shape is None else arguments.shape_of("full_shape", full_shape)
         self._whole_is_known = full_shape is not None or offset == 0
-        if full_shape is not None and not (
-            len(self.shape) == array.ndim
-            and self.shape[1:] == array.shape[1:]
-            and self.origin + array.size <= math.prod(self.shape)
-        ):
-            raise ValueError(
-                f"{self.label} of shape {array.shape} at offset {offset} is no shard along axis 0 "
-                f"of full_shape {self.shape}"
-            )
 
     def require_whole_shape(self, rule: str, first_axis_matters: bool = True) -> None:
         if len(self.shape) < 2:

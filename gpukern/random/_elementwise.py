@@ -11,6 +11,7 @@ from .._dtypes import FLOAT32, INT64, INTEGERS, UINT32, WITHIN_INT64, DTypeSet
 from .._keys import Rng
 from .._laws import require_valid
 from .._operands import dtype_of_out, float_dtypes, real_operand, result_shape, take_unbroadcast
+from .._shards import Offset, origin_of
 from ..backends import owner_of
 from ..backends.interface import Array, Law, LawName, Operand
 
@@ -46,10 +47,17 @@ def _words(call: Call, name: str, value: Any, length: int) -> Array:
 
 
 def _sample(
-    call: Call, law: Law, operation: str, shape: Shape, rng: Rng, offset: int, out: Array, check: bool
+    call: Call,
+    law: Law,
+    operation: str,
+    shape: Shape,
+    rng: Rng,
+    shard: tuple[Offset, Size | None],
+    out: Array,
+    check: bool,
 ) -> Array:
-    origin = arguments.origin(offset, shape)
-    result = call.output(out, shape, law.dtype, law.first, law.second)
+    origin = origin_of(*shard, shape)
+    result = call.output(out, shape, law.dtype)
     if arguments.flag("check", check):
         require_valid(call, law)
     call.backend.sample(result, law, call.stream(rng, operation), origin)
@@ -63,7 +71,7 @@ def _sample_floats(
     size: Size | None,
     dtype: Any,
     rng: Rng,
-    offset: int,
+    shard: tuple[Offset, Size | None],
     out: Array,
     check: bool,
 ) -> Array:
@@ -73,10 +81,12 @@ def _sample_floats(
         operand, shapes[parameter] = real_operand(call, parameter, value)
         operands.append(operand)
     law = Law(name, operands[0], operands[1], *float_dtypes(dtype, out, **parameters))
-    return _sample(call, law, operation, result_shape(size, out, **shapes), rng, offset, out, check)
+    return _sample(call, law, operation, result_shape(size, out, **shapes), rng, shard, out, check)
 
 
-def bits(size: Size, *, rng: Rng = None, offset: int = 0, out: Array | None = None) -> Array:
+def bits(
+    size: Size, *, rng: Rng = None, offset: Offset = 0, full_shape: Size | None = None, out: Array | None = None
+) -> Array:
     """Uniform uint32 words.
 
     >>> whole = gk.random.bits(10, rng=7)
@@ -84,7 +94,7 @@ def bits(size: Size, *, rng: Rng = None, offset: int = 0, out: Array | None = No
     True
     """
     law = Law("RawBits", 0, 0, UINT32, FLOAT32)
-    return _sample(Call(rng, out=out), law, "bits", result_shape(size, out), rng, offset, out, False)
+    return _sample(Call(rng, out=out), law, "bits", result_shape(size, out), rng, (offset, full_shape), out, False)
 
 
 def integers(
@@ -94,7 +104,8 @@ def integers(
     *,
     dtype: Any = None,
     rng: Rng = None,
-    offset: int = 0,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
 ) -> Array:
@@ -113,7 +124,7 @@ def integers(
         dtype = INT64 if owner_of(out) is None else dtype_of_out(out, WITHIN_INT64)
     law = Law("ClosedIntegers" if type(second) is int else "Integers", first, second, dtype, FLOAT32)
     shape = result_shape(size, out, low=low_shape, high=high_shape)
-    return _sample(call, law, "integers", shape, rng, offset, out, check)
+    return _sample(call, law, "integers", shape, rng, (offset, full_shape), out, check)
 
 
 def _bound(call: Call, name: str, value: Any, excluded: int) -> tuple[Operand, Shape]:
@@ -131,7 +142,8 @@ def uniform(
     *,
     dtype: Any = None,
     rng: Rng = None,
-    offset: int = 0,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
 ) -> Array:
@@ -142,7 +154,9 @@ def uniform(
     >>> float(gk.random.uniform(size=10_000, dtype="bfloat16", rng=0).astype("float32").max())
     0.99609375
     """
-    return _sample_floats("Uniform", "uniform", {"low": low, "high": high}, size, dtype, rng, offset, out, check)
+    return _sample_floats(
+        "Uniform", "uniform", {"low": low, "high": high}, size, dtype, rng, (offset, full_shape), out, check
+    )
 
 
 def normal(
@@ -152,7 +166,8 @@ def normal(
     *,
     dtype: Any = None,
     rng: Rng = None,
-    offset: int = 0,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
 ) -> Array:
@@ -164,7 +179,9 @@ def normal(
     >>> round(float(x.mean()), 1), round(float(x.std()), 1)
     (10.0, 2.0)
     """
-    return _sample_floats("Normal", "normal", {"loc": loc, "scale": scale}, size, dtype, rng, offset, out, check)
+    return _sample_floats(
+        "Normal", "normal", {"loc": loc, "scale": scale}, size, dtype, rng, (offset, full_shape), out, check
+    )
 
 
 def gamma(
@@ -175,7 +192,8 @@ def gamma(
     log: bool = False,
     dtype: Any = None,
     rng: Rng = None,
-    offset: int = 0,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
 ) -> Array:
@@ -189,4 +207,6 @@ def gamma(
     -1000.0
     """
     name: LawName = "LogGamma" if arguments.flag("log", log) else "Gamma"
-    return _sample_floats(name, "gamma", {"shape": shape, "scale": scale}, size, dtype, rng, offset, out, check)
+    return _sample_floats(
+        name, "gamma", {"shape": shape, "scale": scale}, size, dtype, rng, (offset, full_shape), out, check
+    )

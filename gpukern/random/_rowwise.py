@@ -11,6 +11,7 @@ from .._call import Call
 from .._dtypes import FLOAT64, INT64
 from .._keys import Rng
 from .._operands import float_dtypes
+from .._shards import first_position
 from ..backends.interface import Array
 
 
@@ -68,8 +69,8 @@ def dirichlet(
     length, log = rows.shape[1], arguments.flag("log", log)
     dtype, precision = float_dtypes(dtype, out, alpha=alpha)
     batch = leading if size is None else arguments.shape_of("size", size) + leading
-    first_row = arguments.origin(offset, batch, length)
-    result = call.output(out, (*batch, length), dtype, rows)
+    first_row = first_position(offset, batch, length)
+    result = call.output(out, (*batch, length), dtype)
     if arguments.flag("check", check):
         _require_weights(call, "alpha", rows, leading, 1)
     stream = call.stream(rng, "dirichlet")
@@ -106,8 +107,8 @@ def multinomial(
     distinct = not arguments.flag("replacement", replacement) and draws > 1
     if distinct and draws > length:
         raise ValueError(f"num_samples must be at most the {length} categories without replacement, got {draws}")
-    first_row = arguments.origin(offset, leading, length)
-    result = call.output(out, (*leading, draws), INT64, rows, in_place=False)
+    first_row = first_position(offset, leading, length)
+    result = call.output(out, (*leading, draws), INT64, in_place=False)
     if arguments.flag("check", check):
         _require_weights(call, "weights", rows, leading, draws if distinct else 1)
     stream = call.stream(rng, "multinomial without replacement" if distinct else "multinomial")

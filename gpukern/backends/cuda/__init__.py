@@ -1,6 +1,6 @@
 """The CUDA backend: a launch plan for each operation, over a runtime."""
 
-from . import boosting, calibration, categorical, checks, elementwise, race, tally
+from . import boosting, calibration, categorical, checks, elementwise, race, rounding, tally
 from .dirichlet import dirichlet
 from .gpu import Gpu
 
@@ -13,7 +13,12 @@ class CudaBackend(Gpu):
     sample = elementwise.sample
     fill = elementwise.fill
     bilinear = elementwise.bilinear
-    stochastic_round = elementwise.stochastic_round
+    stochastic_round = rounding.stochastic_round
+    stochastic_add = rounding.stochastic_add
+    quantize = rounding.quantize
+    dequantize = rounding.dequantize
+    quantize_blocks = rounding.quantize_blocks
+    dequantize_blocks = rounding.dequantize_blocks
     dirichlet = dirichlet
     draw_with_replacement = categorical.draw_with_replacement
     draw_without_replacement = race.draw_without_replacement
@@ -25,6 +30,7 @@ class CudaBackend(Gpu):
     gradient_maxima = boosting.gradient_maxima
     discretize = boosting.discretize
     histogram_bits = boosting.histogram_bits
+    feature_histograms = boosting.feature_histograms
     accumulate_leaves = boosting.accumulate_leaves
     add_sums = boosting.add_sums
     finish_leaves = boosting.finish_leaves

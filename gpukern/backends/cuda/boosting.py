@@ -1,17 +1,29 @@
-"""Launch plans for discretize.cu, histogram_bits.cu, leaf_sums.cu and leaf_outputs.cu."""
+"""Launch plans for discretize.cu, histogram_bits.cu, feature_histograms.cu, leaf_sums.cu and leaf_outputs.cu."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..._dtypes import FLOAT32, FLOAT64, UINT64, wide
-from ..interface import Array, Operand, Stream
-from .gpu import BLOCK, SHARED_BYTES, Gpu, ceil_div, operand, stream_arguments
+from ..._dtypes import FLOAT32, FLOAT64, INT64, UINT32, UINT64, wide
+from ..interface import Array, Operand, Origin, Stream
+from .gpu import (
+    BLOCK,
+    NULL,
+    SHARED_BYTES,
+    WIDE_BLOCK,
+    Gpu,
+    ceil_div,
+    operand,
+    placement,
+    power_of_two_from,
+    stream_arguments,
+)
 from .sources import Module, module
 
 # Reach<Real>::WORDS of exact_sum.cuh.
 _REACH = {FLOAT32: 19, FLOAT64: 132}
 _MOST_BLOCK_ROWS = 2**15
+_LEAST_BLOCK_ROWS = 4000
 
 
 def _discretizer(
@@ -48,12 +60,12 @@ def discretize(
     bins: int,
     constant_hessian: bool,
     stream: Stream | None,
-    origin: int,
+    origin: Origin,
 ) -> Array:
     types, limits = zip(*(operand(gpu.memory, maximum, ()) for maximum in maxima), strict=True)
     scales, count = gpu.memory.empty((2,), FLOAT64), gradients.size
-    keys = stream_arguments(stream or Stream(0, 0, 0))
-    args = (packed, scales, gradients, hessians, count, np.uint64(origin), *limits, bins, *keys)
+    keys = stream_arguments(stream)
+    args = (packed, scales, gradients, hessians, count, placement(origin)[1], *limits, bins, *keys)
     kernels = _discretizer(gradients, hessians, types, stream is not None, constant_hessian)
     # With no rows there are still scales to write.
     gpu.launch(kernels, "discretize", gpu.blocks_for(count // 4 + 1), *args)
@@ -63,6 +75,23 @@ def discretize(
 def histogram_bits(gpu: Gpu, out: Array, rows: Array, bins: int) -> None:
     blocks = gpu.blocks_for(ceil_div(rows.size, 4))
     gpu.launch(module("histogram_bits", IN=rows.dtype), "histogram_bits", blocks, out, rows, rows.size, bins)
+
+
+def feature_histograms(gpu: Gpu, sums: Array, binned: Array, packed: Array, rows: Array | None, levels: int) -> Array:
+    (n, features), count = binned.shape, packed.shape[0] if rows is None else rows.size
+    # Halves of 16 bits, unless they would hold so few rows that writing the sums out would cost more.
+    most_rows = (2**16 - 1) // levels
+    word, most_rows = (UINT32, most_rows) if most_rows >= _LEAST_BLOCK_ROWS else (UINT64, 2**20)
+    tile = min(128 // word.itemsize, max(4, power_of_two_from(features)))
+    tiles, filling = ceil_div(features, tile), 4 * gpu.memory.multiprocessors
+    block_rows = min(most_rows, max(ceil_div(count * tiles, filling), _LEAST_BLOCK_ROWS // 4))
+    kernels = module("feature_histograms", INDEX=INT64 if rows is None else rows.dtype, WORD=word, TILE=tile)
+    bad = gpu.memory.zeros((), UINT64)
+    args = (sums, bad, binned, packed, NULL if rows is None else rows, count, n, features, sums.shape[1], levels)
+    gpu.launch(
+        kernels, "feature_histograms", ceil_div(count, block_rows) * tiles, *args, block_rows, threads=WIDE_BLOCK
+    )
+    return bad
 
 
 def accumulate_leaves(gpu: Gpu, sums: Array, gradients: Array, hessians: Array, leaf_index: Array) -> Array:

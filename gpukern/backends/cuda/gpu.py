@@ -4,13 +4,14 @@ Every kernel parameter is 64 bits wide, so arguments need no wrapping: an array 
 i64, a float an f64, and a `numpy.uint64` a u64 or a null pointer.
 """
 
+import itertools
 import math
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..._dtypes import UINT64
-from ..interface import Memory, Operand, Stream
+from ..interface import Memory, Operand, Origin, Shard, Stream
 from .sources import C_TYPES, Module
 
 BLOCK, WIDE_BLOCK, WARP = 256, 512, 32
@@ -69,8 +70,8 @@ def row_batches(rows: int, bytes_each: int) -> list[slice]:
     return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
 
-def stream_arguments(stream: Stream) -> tuple[Any, ...]:
-    seed, tag, step = stream
+def stream_arguments(stream: Stream | None) -> tuple[Any, ...]:
+    seed, tag, step = stream or (0, 0, 0)
     if type(step) is int:
         return np.uint64(seed), np.uint64(tag), np.uint64(step), NULL
     return np.uint64(seed), np.uint64(tag), NULL, step
@@ -95,5 +96,15 @@ def operand(memory: Memory, value: Operand, shape: tuple[int, ...]) -> tuple[str
             spans.append([repeat, length, stride])
         repeat, stride = repeat * whole, stride * length
     spans = spans or [[1, 1, 0]]
-    words = np.array([memory.address(value), *(word for span in spans for word in span)], UINT64)
-    return f"Broadcast<{element}, {len(spans)}>", words.view([("words", UINT64, words.shape)])
+    return f"Broadcast<{element}, {len(spans)}>", _struct(memory.address(value), *itertools.chain(*spans))
+
+
+def placement(origin: Origin) -> tuple[str, Any]:
+    """The C++ type and the argument with which for_each_run walks a shard."""
+    if isinstance(origin, Shard):
+        return f"Shard<{len(origin.spans)}>", _struct(origin.first, origin.width, *itertools.chain(*origin.spans))
+    return "u64", np.uint64(origin)
+
+
+def _struct(*words: int) -> np.ndarray:
+    return np.array(words, UINT64).view([("words", UINT64, (len(words),))])

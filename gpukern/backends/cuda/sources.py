@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..._dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
+from ..._dtypes import BFLOAT16, E2M1, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
 
 _PACKAGE = Path(__file__).parents[2]
 # The wheel carries the folder inside the package; a checkout has it beside.
@@ -19,6 +19,7 @@ C_TYPES: dict[DType, str] = {
     BFLOAT16: "bf16",
     E4M3: "e4m3",
     E5M2: "e5m2",
+    E2M1: "e2m1",
 }
 
 # A .cu file's name, and the macros that specialize it.

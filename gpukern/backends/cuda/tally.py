@@ -26,11 +26,13 @@ def tally(gpu: Gpu, x: Array, bins: int) -> Tally:
     return parts
 
 
-def merge_tallies(gpu: Gpu, tally: Tally, parts: Tally) -> None:
-    segments, channels, width = parts.counts.shape
+def merge_tallies(gpu: Gpu, tally: Tally | None, parts: Tally) -> Tally:
+    (segments, channels, width), fresh = parts.counts.shape, int(tally is None)
+    tally = tally or Tally(gpu.memory.zeros((channels, width), INT64), gpu.memory.empty((channels, 2), FLOAT64))
     kernels = module("tally_merge", PART=parts.counts.dtype)
-    gpu.launch(kernels, "widen", channels, *tally, parts.extremes, segments, width - 2)
+    gpu.launch(kernels, "widen", channels, *tally, parts.extremes, segments, width - 2, fresh)
     gpu.launch(kernels, "add_parts", segments * channels, *tally, *parts, channels, width - 2)
+    return tally
 
 
 def thresholds(gpu: Gpu, tally: Tally, cost: Cost, steps: int, share: float) -> Array:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from . import (
+    blocks,
     categorical,
     checks,
     dirichlet,
     discretize,
     entropy,
+    feature_histograms,
     fill,
     histogram,
     laws,
@@ -36,6 +38,11 @@ class NumpyBackend:
     bilinear = staticmethod(_quiet(fill.bilinear))
     fill = staticmethod(fill.fill)
     stochastic_round = staticmethod(_quiet(rounding.stochastic_round))
+    stochastic_add = staticmethod(_quiet(rounding.stochastic_add))
+    quantize = staticmethod(_quiet(rounding.quantize))
+    dequantize = staticmethod(_quiet(rounding.dequantize))
+    quantize_blocks = staticmethod(_quiet(blocks.quantize_blocks))
+    dequantize_blocks = staticmethod(_quiet(blocks.dequantize_blocks))
     dirichlet = staticmethod(_quiet(dirichlet.dirichlet))
     draw_with_replacement = staticmethod(_quiet(categorical.draw_with_replacement))
     draw_without_replacement = staticmethod(_quiet(race.draw_without_replacement))
@@ -47,6 +54,7 @@ class NumpyBackend:
     gradient_maxima = staticmethod(_quiet(discretize.gradient_maxima))
     histogram_bits = staticmethod(discretize.histogram_bits)
     discretize = staticmethod(_quiet(discretize.discretize))
+    feature_histograms = staticmethod(feature_histograms.feature_histograms)
     accumulate_leaves = staticmethod(_quiet(leaves.accumulate_leaves))
     add_sums = staticmethod(leaves.add_sums)
     finish_leaves = staticmethod(_quiet(leaves.finish_leaves))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._dtypes import DType
-from ..interface import Operand
+from ..interface import Operand, Origin, Shard
 from .formats import convert
 
 CHUNK = 2**15
@@ -17,15 +17,33 @@ def slices(count: int, step: int = CHUNK) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def runs(origin: int, count: int, size: int, step: int = CHUNK) -> Iterator[tuple[slice, np.ndarray, slice]]:
-    """Pieces of a shard that starts at `origin`, in groups of `size` that are aligned in the whole.
+def runs(origin: Origin, count: int, size: int, step: int = CHUNK) -> Iterator[tuple[slice, np.ndarray, Any]]:
+    """Pieces of a shard, in groups of `size` that are aligned in the whole.
 
-    Yields the piece, the numbers of the groups that cover it, and where it lies within those groups.
+    Yields the piece, the numbers of the groups that cover it, and a slice or indices that pick it from those groups.
     """
-    for piece in slices(count, step):
-        first, lead = divmod(origin + piece.start, size)
-        stop = lead + piece.stop - piece.start
-        yield piece, indices(first, -(-stop // size)), slice(lead, stop)
+    if not isinstance(origin, Shard):
+        for piece in slices(count, step):
+            first, lead = divmod(origin + piece.start, size)
+            stop = lead + piece.stop - piece.start
+            yield piece, indices(first, -(-stop // size)), slice(lead, stop)
+        return
+    width = origin.width
+    for rows in slices(count // width, step // (width + size)):
+        begin, rest = rows.start * width, indices(rows.start, rows.stop - rows.start)
+        starts = np.full(len(rest), origin.first, np.uint64)
+        for length, stride in origin.spans:
+            rest, index = np.divmod(rest, length)
+            starts += index * stride
+        if len(starts) == 1:
+            for piece, groups, inside in runs(int(starts[0]), width, size, step):
+                yield slice(begin + piece.start, begin + piece.stop), groups, inside
+            continue
+        leads = (starts % size).astype(np.intp)
+        each = -(-(int(leads.max()) + width) // size)
+        places = (leads + np.arange(len(starts)) * each * size)[:, None] + np.arange(width)
+        groups = starts[:, None] // size + indices(0, each)
+        yield slice(begin, rows.stop * width), groups.reshape(-1), places.reshape(-1)
 
 
 def indices(first: int, count: int) -> np.ndarray:

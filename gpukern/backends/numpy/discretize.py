@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._dtypes import FLOAT64, wide
-from ..interface import Operand, Stream
+from ..interface import Operand, Origin, Stream
 from .chunks import runs, slices
 from .formats import bits, convert, is_weight
 from .philox import words
@@ -52,7 +52,7 @@ def discretize(
     bins: int,
     constant_hessian: bool,
     stream: Stream | None,
-    origin: int,
+    origin: Origin,
 ) -> np.ndarray:
     gradient, hessian = Quantizer(maxima[0], bins // 2), Quantizer(maxima[1], 1 if constant_hessian else bins)
     for piece, groups, inside in runs(origin, gradients.size, 4):

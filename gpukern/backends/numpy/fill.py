@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .chunks import CHUNK, indices, slices
+from ..interface import Origin, Shard
+from .chunks import CHUNK, runs
 from .formats import convert
 
 
@@ -14,11 +15,11 @@ def _tent(x: np.ndarray, width: int) -> np.ndarray:
     return 1 - np.abs(x - (width - 1) / 2) / ((width + 1) // 2)
 
 
-def bilinear(out: np.ndarray, height: int, width: int, origin: int) -> None:
+def bilinear(out: np.ndarray, height: int, width: int, origin: Origin) -> None:
     flat = out.reshape(-1)
-    first = flat[: height * width]
-    for piece in slices(first.size):
-        row, column = np.divmod(indices(origin + piece.start, piece.stop - piece.start), width)
+    first = flat if isinstance(origin, Shard) else flat[: height * width]
+    for piece, positions, _ in runs(origin, first.size, 1):
+        row, column = np.divmod(positions, width)
         first[piece] = convert(_tent(row % height, height) * _tent(column, width), out.dtype)
     # The rest repeats it, in pieces that double up to a limit.
     done = first.size

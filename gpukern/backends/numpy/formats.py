@@ -22,7 +22,7 @@ class Format(NamedTuple):
 def format_of(dtype: DType) -> Format:
     info = ml_dtypes.finfo(dtype)
     largest = int(bits(np.array(info.max, dtype)))
-    sign = 1 << (8 * dtype.itemsize - 1)
+    sign = 1 << (info.bits - 1)
     return Format(info.nmant, 1 - info.minexp, sign, largest, largest + 1, (largest + 1) | 1 << (info.nmant - 1))
 
 
@@ -47,6 +47,16 @@ def convert(x: np.ndarray, dtype: DType) -> np.ndarray:
     if 2 in (x.itemsize, dtype.itemsize):
         x = x.astype(FLOAT32, copy=False)
     return x.astype(dtype, copy=False)
+
+
+def convert_result(x: np.ndarray, dtype: DType) -> np.ndarray:
+    """As `convert`, for a result that may be NaN, which must have the one pattern."""
+    return set_invalid(convert(x, dtype), ~np.isnan(x))
+
+
+def decode(codes: np.ndarray, dtype: DType, real: DType) -> np.ndarray:
+    """The values of the uint8 codes of a small float."""
+    return np.arange(256, dtype=np.uint8).view(dtype).astype(real).take(codes)
 
 
 def neighbour(x: np.ndarray, direction: int) -> np.ndarray:

@@ -5,12 +5,12 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._dtypes import FLOAT64, FLOATS, INT64, UINT64, DType
-from ..interface import Law, LawName, Stream
+from ..interface import Law, LawName, Origin, Stream
 from . import variates
 from .chunks import CHUNK, read, runs, slices
 from .elementary import exponential, logarithm_of_any
@@ -122,11 +122,18 @@ def find_invalid(law: Law, shape: tuple[int, ...]) -> int | None:
     return None
 
 
-def sample(out: np.ndarray, law: Law, stream: Stream, origin: int) -> None:
+def _spread(values: np.ndarray, places: Any, count: int) -> np.ndarray:
+    if values.size in (1, count):
+        return values
+    spread = np.full(count, values[0])
+    spread[places] = values
+    return spread
+
+
+def sample(out: np.ndarray, law: Law, stream: Stream, origin: Origin) -> None:
     rules, flat = _RULES[law.name], out.reshape(-1)
     for piece, groups, inside in runs(origin, out.size, 4, _STEP):
         parameters = _parameters(law, out.shape, piece)
         valid = rules.valid(law, *parameters)
-        margins = (inside.start, -inside.stop % 4)
-        padded = (np.pad(p, margins, "edge") if p.size > 1 and any(margins) else p for p in parameters)
+        padded = (_spread(p, inside, 4 * len(groups)) for p in parameters)
         flat[piece] = set_invalid(rules.draw(law, stream, groups, *padded)[inside], valid)

@@ -1,17 +1,20 @@
-"""Stochastic rounding, as in rounding.cuh, which explains it."""
+"""Rounding and quantization, as in rounding.cuh, which explains them. With no noise they round to nearest."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ..._dtypes import FLOAT64, INTEGERS, UNSIGNED, DType, wide
-from ..interface import Stream
-from .chunks import CHUNK, runs
-from .formats import bits, convert, format_of
+from ..._dtypes import FLOAT64, INT64, INTEGERS, UINT32, UNSIGNED, DType, wide
+from ..interface import Codes, Operand, Origin, Stream
+from .chunks import CHUNK, read, runs, slices
+from .formats import bits, convert, convert_result, decode, format_of
 from .philox import words
 
 NOISE_BITS = 16
 
 
-def round_to_float(x: np.ndarray, noise: np.ndarray, target: DType, saturate: bool) -> np.ndarray:
+def round_to_float(x: np.ndarray, noise: np.ndarray | None, target: DType, saturate: bool) -> np.ndarray:
     """The codes of `target`, in an unsigned type as wide as x."""
     source, to = format_of(x.dtype), format_of(target)
     dropped, least_field = source.mantissa - to.mantissa, source.bias - to.bias + 1
@@ -22,42 +25,89 @@ def round_to_float(x: np.ndarray, noise: np.ndarray, target: DType, saturate: bo
     nan = code > source.inf if peak > source.inf else np.False_
     if peak > too_large:
         np.minimum(code, too_large, out=code)
-    if least_field > 1:
-        field = (code >> source.mantissa).clip(code.dtype.type(1), code.dtype.type(least_field))
-        code -= (field - 1) << source.mantissa
-    if dropped > NOISE_BITS:
-        code >>= dropped - NOISE_BITS
-    elif dropped < NOISE_BITS:
-        code <<= NOISE_BITS - dropped
-    if least_field > 1:
-        # NumPy defines a shift by the width or more as 0.
-        code >>= least_field - field
-    code += noise
-    code >>= NOISE_BITS
+    if noise is None:
+        least_normal = least_field << source.mantissa
+        binade = np.maximum(code & source.inf, least_normal)
+        rounder = binade + (dropped << source.mantissa)
+        code = bits(code.view(x.dtype) + rounder.view(x.dtype)) - rounder + ((binade - least_normal) >> dropped)
+    else:
+        if least_field > 1:
+            field = (code >> source.mantissa).clip(code.dtype.type(1), code.dtype.type(least_field))
+            code -= (field - 1) << source.mantissa
+        if dropped > NOISE_BITS:
+            code >>= dropped - NOISE_BITS
+        elif dropped < NOISE_BITS:
+            code <<= NOISE_BITS - dropped
+        if least_field > 1:
+            # NumPy defines a shift by the width or more as 0.
+            code >>= least_field - field
+        code += noise
+        code >>= NOISE_BITS
     if code.max() > to.largest:
         np.minimum(code, to.largest if saturate else to.inf, out=code)
         nan = nan | (code == to.nan)
-    code |= (bits(x) >> 8 * (x.itemsize - target.itemsize)) & to.sign
+    code |= (bits(x) >> (source.sign.bit_length() - to.sign.bit_length())) & to.sign
     if nan.any():
         code[nan] = to.nan
     return code
 
 
-def round_to_integer(x: np.ndarray, noise: np.ndarray, target: DType) -> np.ndarray:
-    limits = np.iinfo(target)
-    clipped = np.nan_to_num(x.clip(limits.min, limits.max), copy=False)
+def round_to_integer(x: np.ndarray, noise: np.ndarray | None, low: Any, high: Any) -> np.ndarray:
+    clipped = np.nan_to_num(x.clip(low, high), copy=False)
+    if noise is None:
+        return np.rint(clipped).astype(np.int32)
     code = ((np.abs(clipped) * 2.0**NOISE_BITS).astype(np.int64) + noise) >> NOISE_BITS
     return code * (1 - 2 * np.signbit(x).view(np.int8))
 
 
+def noisy_pieces(count: int, stream: Stream | None, origin: Origin) -> Iterator[tuple[slice, np.ndarray | None]]:
+    for piece, groups, inside in runs(origin, count, 8, 2 * CHUNK):
+        yield piece, words(stream, groups, 0).view(np.uint16).reshape(-1)[inside] if stream else None
+
+
 def stochastic_round(
-    out: np.ndarray, x: np.ndarray, target: DType, saturate: bool, stream: Stream, origin: int
+    out: np.ndarray, x: np.ndarray, target: DType, saturate: bool, stream: Stream, origin: Origin
 ) -> None:
     codes, flat = out.reshape(-1).view(UNSIGNED[target.itemsize]), x.reshape(-1)
     real = FLOAT64 if target.itemsize == 4 else wide(x.dtype)
-    for piece, groups, inside in runs(origin, x.size, 8, 2 * CHUNK):
-        values, noise = convert(flat[piece], real), words(stream, groups, 0).view(np.uint16).reshape(-1)[inside]
+    for piece, noise in noisy_pieces(x.size, stream, origin):
+        values = convert(flat[piece], real)
         if target in INTEGERS:
-            codes[piece] = round_to_integer(values, noise, target)
+            codes[piece] = round_to_integer(values, noise, np.iinfo(target).min, np.iinfo(target).max)
         else:
             codes[piece] = round_to_float(values, noise, target, saturate)
+
+
+def stochastic_add(
+    out: np.ndarray, x: np.ndarray, update: Operand, alpha: Operand, beta: Operand, stream: Stream, origin: Origin
+) -> None:
+    codes, alpha, beta = bits(out.reshape(-1)), float(alpha), float(beta)
+    for piece, noise in noisy_pieces(x.size, stream, origin):
+        sums = read(x, x.shape, piece, FLOAT64) * beta
+        sums += read(update, x.shape, piece, FLOAT64) * alpha
+        codes[piece] = round_to_float(sums, noise, x.dtype, False)
+
+
+def quantize(
+    out: np.ndarray, x: np.ndarray, scale: Operand, zero: Operand, codes: Codes, stream: Stream | None, origin: Origin
+) -> None:
+    flat, real = out.reshape(-1), wide(x.dtype)
+    for piece, noise in noisy_pieces(x.size, stream, origin):
+        values = read(x, x.shape, piece, real) / read(scale, x.shape, piece, real)
+        if codes.dtype in INTEGERS:
+            zeros = read(zero, x.shape, piece, INT64).clip(codes.low, codes.high).astype(np.int32)
+            limits = (codes.low - zeros).astype(real), (codes.high - zeros).astype(real)
+            flat[piece] = (round_to_integer(values, noise, *limits) + zeros) * ~np.isnan(values)
+        else:
+            flat[piece] = round_to_float(values, noise, codes.dtype, True)
+
+
+def dequantize(out: np.ndarray, codes: np.ndarray, scale: Operand, zero: Operand, dtype: DType) -> None:
+    flat, real = out.reshape(-1), wide(out.dtype)
+    for piece in slices(out.size, 2 * CHUNK):
+        given = codes.reshape(-1)[piece]
+        if dtype in INTEGERS:
+            values = (given.astype(UINT32) - read(zero, out.shape, piece, UINT32)).view(np.int32).astype(real)
+        else:
+            values = decode(given, dtype, real)
+        flat[piece] = convert_result(values * read(scale, out.shape, piece, real), out.dtype)

@@ -13,6 +13,10 @@ from .formats import convert
 _STEP = 2 * CHUNK
 
 
+def empty_tally(channels: int, bins: int) -> Tally:
+    return Tally(np.zeros((channels, bins + 2), np.int64), np.tile([np.inf, -np.inf], (channels, 1)))
+
+
 def _pieces(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     outer, channels, inner = x.shape
     for columns in slices(inner, _STEP):
@@ -29,7 +33,7 @@ def _count(mask: np.ndarray) -> np.ndarray | int:
 def tally(x: np.ndarray, bins: int) -> Tally:
     channels = x.shape[1]
     x = x.reshape(1, 1, -1) if channels == 1 else x
-    counts, extremes = np.zeros((channels, bins + 2), np.int64), np.tile([np.inf, -np.inf], (channels, 1))
+    counts, extremes = empty_tally(channels, bins)
     for some, values in _pieces(x):
         least, most = values.min((0, 2)), values.max((0, 2))
         if not (np.isfinite(least).all() and np.isfinite(most).all()):
@@ -70,9 +74,13 @@ def _folded(counts: np.ndarray, extremes: np.ndarray, wider: np.ndarray) -> np.n
     return result
 
 
-def merge_tallies(tally: Tally, parts: Tally) -> None:
-    for counts, extremes in zip(*parts, strict=True):
-        least, most = np.minimum(tally.extremes, extremes)[:, 0], np.maximum(tally.extremes, extremes)[:, 1]
-        wider = np.stack([least, most], 1)
-        tally.counts[...] = _folded(*tally, wider) + _folded(counts, extremes, wider)
-        tally.extremes[...] = wider
+def merge_tallies(tally: Tally | None, parts: Tally) -> Tally:
+    _, channels, width = parts.counts.shape
+    tally = tally or empty_tally(channels, width - 2)
+    for some in slices(channels, _STEP // width):
+        own = Tally(tally.counts[some], tally.extremes[some])
+        for counts, extremes in zip(parts.counts[:, some], parts.extremes[:, some], strict=True):
+            wider = np.stack([np.minimum(own.extremes, extremes)[:, 0], np.maximum(own.extremes, extremes)[:, 1]], 1)
+            own.counts[...] = _folded(*own, wider) + _folded(counts, extremes, wider)
+            own.extremes[...] = wider
+    return tally

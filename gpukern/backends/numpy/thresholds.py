@@ -40,4 +40,5 @@ def _choose(counts: np.ndarray, cost: Cost, steps: int, share: float) -> int:
 def thresholds(tally: Tally, cost: Cost, steps: int, share: float) -> np.ndarray:
     counts = tally.counts[:, :-2]
     chosen = np.array([_choose(row, cost, steps, share) for row in counts], np.float64)
-    return np.minimum(np.ldexp(chosen + 1, bin_exponents(tally.extremes, counts.shape[1])), peaks_of(tally.extremes))
+    edges, (least, most) = np.ldexp(chosen + 1, bin_exponents(tally.extremes, counts.shape[1])), tally.extremes.T
+    return np.where(least > most, np.nan, np.minimum(edges, peaks_of(tally.extremes)))
