@@ -26,7 +26,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype in REALS)
 
 
-def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
+def integer(name: str, value: Any, low: float = 0, high: float = 2**63 - 1) -> int:
     if type(value) is not int:
         if isinstance(value, bool) or not isinstance(value, int | np.integer):
             raise TypeError(f"{name} must be an integer, got {describe(value)}")

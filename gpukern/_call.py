@@ -52,7 +52,7 @@ class Call:
 
     def as_codes(self, value: Any) -> tuple[Any, DType | None]:
         """A float8 array as uint8, and its float8 dtype. Anything else comes back as it is, with None."""
-        if isinstance(value, np.ndarray) and value.dtype in FLOAT8S:
+        if isinstance(value, np.ndarray | np.generic) and value.dtype in FLOAT8S:
             return value.view(UINT8), value.dtype
         return value, None
 

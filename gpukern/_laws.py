@@ -10,15 +10,20 @@ from ._call import Call
 from .backends import HOST
 from .backends.interface import Law, LawName, Operand
 
-_INTEGERS = ("low", "high", "low must be below high, and the integers between must fit {dtype}")
-_GAMMA = ("shape", "scale", "shape and scale must be finite and not negative")
-_RULES: dict[LawName, tuple[str, str, str]] = {
+_INTEGERS = ("low high", "low must be below high, and the integers between must fit {dtype}")
+_GAMMA = ("shape scale", "shape and scale must be finite and not negative")
+_RULES: dict[LawName, tuple[str, str]] = {
     "Integers": _INTEGERS,
     "ClosedIntegers": _INTEGERS,
-    "Uniform": ("low", "high", "[low, high) must hold a {dtype} value, and its ends and width must be finite there"),
-    "Normal": ("loc", "scale", "loc must be finite, and scale finite and not negative"),
+    "Uniform": ("low high", "[low, high) must hold a {dtype} value, and its ends and width must be finite there"),
+    "Normal": ("loc scale", "loc must be finite, and scale finite and not negative"),
+    "TruncatedNormal": (
+        "lower upper loc scale",
+        "lower must be below upper, loc finite, scale finite and positive, and the bounds must hold a {dtype} value",
+    ),
     "Gamma": _GAMMA,
     "LogGamma": _GAMMA,
+    "Beta": ("a b", "a and b must be finite and positive"),
 }
 
 
@@ -28,20 +33,20 @@ def accepts_numbers(law: Law) -> bool:
 
 
 def require_valid(call: Call, law: Law) -> None:
-    """Raises if any pair of parameters is bad. Only array parameters make this wait for the device."""
-    shapes = [getattr(operand, "shape", None) for operand in (law.first, law.second)]
-    shape = np.broadcast_shapes(*(s for s in shapes if s is not None)) if shapes != [None, None] else None
-    if shape is None:
-        position, shape = None if accepts_numbers(law) else 0, ()
-    else:
+    """Raises if any parameters are bad. Only array parameters make this wait for the device."""
+    shapes = [operand.shape for operand in law.parameters if hasattr(operand, "shape")]
+    if shapes:
+        shape = np.broadcast_shapes(*shapes)
         position = call.backend.find_invalid(law, shape)
+    else:
+        position, shape = None if accepts_numbers(law) else 0, ()
     if position is None:
         return
-    first_name, second_name, rule = _RULES[law.name]
-    first, second = (_element(call, operand, position, shape) for operand in (law.first, law.second))
-    second += law.name == "ClosedIntegers"
-    got = f"{first_name}={first} and {second_name}={second}{place(position, shape)}"
-    raise ValueError(f"{rule.format(dtype=law.dtype)}, got {got}")
+    names, rule = _RULES[law.name]
+    values = [_element(call, operand, position, shape) for operand in law.parameters]
+    values[1] += law.name == "ClosedIntegers"
+    *got, last = (f"{name}={value}" for name, value in zip(names.split(), values, strict=True))
+    raise ValueError(f"{rule.format(dtype=law.dtype)}, got {', '.join(got)} and {last}{place(position, shape)}")
 
 
 def _element(call: Call, operand: Operand, position: int, shape: Shape) -> float:

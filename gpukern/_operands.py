@@ -1,5 +1,6 @@
 """Parameters that broadcast against a result."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -70,10 +71,10 @@ def float_dtypes(dtype: Any, out: Array | None, **parameters: Any) -> tuple[DTyp
     for value in parameters.values():
         if owner_of(value) is not None:
             double |= value.itemsize == 8 and value.dtype.kind == "f"
+        elif arguments.is_number(value):
+            exact |= 0 < abs(float(value)) < LEAST_FLOAT32 or LARGEST_FLOAT32 < abs(float(value)) < math.inf
         else:
-            exact |= not arguments.is_number(value) or not (
-                value == 0 or LEAST_FLOAT32 <= abs(float(value)) <= LARGEST_FLOAT32
-            )
+            exact = True
     if dtype is not None:
         result = arguments.dtype_in("dtype", dtype, FLOATS)
     elif owner_of(out) is not None:

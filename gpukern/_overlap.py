@@ -17,7 +17,7 @@ def overlap(memory: Memory, a: Array, b: Array) -> Literal["none", "same", "part
         return "none"
     first, second = memory.address(a), memory.address(b)
     dense = memory.is_dense(a) and memory.is_dense(b)
-    if first == second and a.size == b.size and a.itemsize == b.itemsize and (dense or a.strides == b.strides):
+    if first == second and a.size == b.size and a.itemsize == b.itemsize and (dense or _steps(a) == _steps(b)):
         return "same"
     if dense:
         return "partial" if max(first, second) < min(first + a.nbytes, second + b.nbytes) else "none"
@@ -26,6 +26,10 @@ def overlap(memory: Memory, a: Array, b: Array) -> Literal["none", "same", "part
     except np.exceptions.TooHardError:
         # An array that is not dense goes through a copy, so the result is right either way.
         return "none"
+
+
+def _steps(array: Array) -> list[tuple[int, int]]:
+    return [step for step in zip(array.shape, array.strides, strict=True) if step[0] > 1]
 
 
 def _outline(array: Array, address: int) -> np.ndarray:

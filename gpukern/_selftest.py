@@ -47,6 +47,13 @@ def _sampler_cases() -> Iterator[tuple[str, Callable[[], Any]]]:
         for log in (False, True):
             shapes = _values(2001, dtype=dtype, octaves=30)
             yield f"gamma {dtype} log={log}", call(random.gamma, shapes, 1.5, log=log, **_SEEDED)
+        yield f"beta {dtype}", call(random.beta, _values(1001, dtype=dtype, octaves=30), 0.5, **_SEEDED)
+    yield "truncated_normal", call(random.truncated_normal, size=1001, dtype="bfloat16", **_SEEDED)
+    yield "truncated_normal of each kind", call(random.truncated_normal, _signed(1001), _signed(1001) + 2, **_SEEDED)
+    yield "Categorical", lambda: random.Categorical(_values(2, 2500)).sample(100, first_draw=_FAR, **_SEEDED)
+    yield "sample_logits", call(random.sample_logits, _values(20, 5000), top_k=15, top_p=0.9, temperature=2, **_SEEDED)
+    by_row: dict[str, Any] = {"row_seeds": np.arange(50), "row_steps": 2**63, "min_p": _values(50) / 64}
+    yield "sample_logits with row seeds", call(random.sample_logits, _values(50, 300, dtype=BFLOAT16), **by_row)
     yield "dirichlet short", call(random.dirichlet, _values(50, 7), **_SEEDED)
     yield "dirichlet long", call(random.dirichlet, _values(2, 4099, dtype=np.float64), log=True, **_SEEDED)
     for rows, length, draws, replacement in (
@@ -147,6 +154,7 @@ def cases() -> dict[str, Callable[[], Any]]:
         "discretize_gradients": _discretize,
         "leaves": _leaves,
         "init Xavier": functools.partial(_initialize, init.Xavier("uniform")),
+        "init TruncatedNormal": functools.partial(_initialize, init.TruncatedNormal(0.02)),
         "init MSRAPrelu": functools.partial(_initialize, init.MSRAPrelu()),
     }
 

@@ -53,3 +53,8 @@ def origin_of(offset: Offset, full_shape: Size | None, shape: Shape, name: str =
             spans.append((length, stride))
         first, stride = first + start * stride, stride * full
     return Shard(first, spans[0][0], tuple(spans[1:])) if len(spans) > 1 and 0 not in shape else first
+
+
+def require_whole(missing: str, full_shape: Size | None, shape: Shape) -> None:
+    if full_shape is not None and arguments.shape_of("full_shape", full_shape) != shape:
+        raise ValueError(f"a shard of shape {shape} of full_shape {full_shape} needs the whole's {missing}")

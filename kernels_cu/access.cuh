@@ -121,9 +121,9 @@ DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, Count) {
     return run;
 }
 
-// The first value of a number or a pointer.
-template <class To, class T> DEVICE To scalar(T number) { return convert<To>(number); }
-template <class To, class T> DEVICE To scalar(const T* data) { return convert<To>(*data); }
+// One value of a number or a pointer.
+template <class To, class T> DEVICE To scalar(T number, i64 = 0) { return convert<To>(number); }
+template <class To, class T> DEVICE To scalar(const T* data, i64 position = 0) { return convert<To>(data[position]); }
 
 // Numbers and Broadcasts are never read in wide accesses.
 template <int N, class T> DEVICE bool is_aligned(T, i64) { return true; }

@@ -221,12 +221,12 @@ KERNEL(BLOCK) tabulate_guides(u32* guides, u64* tile_sums, const u64* running, c
 }
 
 KERNEL(BLOCK) draw_from_tables(i64* out, const u32* guides, const u64* tile_sums, const u64* running,
-                               const Mass* masses, i64 rows, i64 tiles, i64 draws, u64 first_row,
+                               const Mass* masses, i64 rows, i64 tiles, i64 draws, u64 first_row, u64 first_draw,
                                STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
     for (i64 item = grid_rank(); item < rows * draws; item += grid_size()) {
         const i64 row = rows == 1 ? 0 : item / draws;
-        const Words words = stream.words(first_row + row, item - row * draws);
+        const Words words = stream.words(first_row + row, first_draw + (item - row * draws));
         const u64* const row_sums = tile_sums + row * tiles;
         const u64 total = tiles > 1 ? row_sums[tiles - 1] : masses[row].sum;
         if (total == 0) {

@@ -49,15 +49,15 @@ template <int MEMBERS, class T> DEVICE T team_last(T value) {
     else return __shfl_sync(ALL_LANES, value, threadIdx.x % WARP | (MEMBERS - 1));
 }
 
-// Inclusive sum over a block of THREADS, on top of `carried`, which then grows by the block's total. `scratch`
+// Inclusive sum over a block of MEMBERS, on top of `carried`, which then grows by the block's total. `scratch`
 // holds one value for each warp. Two barriers.
-template <int THREADS> DEVICE u64 block_scan(u64 value, u64& carried, u64* scratch) {
+template <int MEMBERS> DEVICE u64 block_scan(u64 value, u64& carried, u64* scratch) {
     value = team_scan<WARP>(value);
     if (threadIdx.x % WARP == WARP - 1) scratch[threadIdx.x / WARP] = value;
     __syncthreads();
     value += carried;
 #pragma unroll
-    for (int warp = 0; warp < THREADS / WARP; ++warp) {
+    for (int warp = 0; warp < MEMBERS / WARP; ++warp) {
         if (warp < threadIdx.x / WARP) value += scratch[warp];
         carried += scratch[warp];
     }

@@ -75,8 +75,7 @@ DEVICE Four relative_to_peak(const Four& logs, Real peak, FixedSum& sum, int dig
 DEVICE Real normalizer(Real total) { return LOG ? logarithm(total) : reciprocal(total); }
 
 DEVICE Run<OUT, 4> normalized(const Four& relative, Real by, bool valid) {
-    // float16's least normal number, 6e-5, would distort the sum of a long row.
-    const Real least = convert<Real>(from_bits<OUT>(Same<OUT, f16>::VALUE ? 1 : Format<OUT>::LEAST_NORMAL));
+    const Real least = least_share<OUT, Real>();
     Run<OUT, 4> values;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

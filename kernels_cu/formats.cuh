@@ -127,3 +127,11 @@ template <class T> DEVICE T neighbour(T x, int direction) {
     const i64 rank = (to_bits(x) & Format<T>::SIGN ? -magnitude : magnitude) + direction;
     return from_bits<T>((BitsOf<T>)(rank < 0 ? Format<T>::SIGN | (u64)-rank : (u64)rank));
 }
+
+template <class T> DEVICE f64 largest_value() { return convert<f64>(from_bits<T>(Format<T>::LARGEST)); }
+
+// The least value of T that is not below x.
+template <class T> DEVICE f64 least_from(f64 x) {
+    const T nearest = convert<T>(x);
+    return convert<f64>(convert<f64>(nearest) < x ? neighbour(nearest, 1) : nearest) + 0.0;
+}

@@ -1,4 +1,4 @@
-// The element-wise laws. Each is built from two values of type Parameter, says whether they are `valid`,
+// The element-wise laws. Each is built from values of type Parameter, says whether they are `valid`,
 // and `draw`s four elements of type Out from the words of one group, working in Real.
 #pragma once
 #include "variates.cuh"
@@ -58,9 +58,7 @@ template <class Out, class Real> struct Uniform {
     Real start, width, least, most;
 
     DEVICE Uniform(f64 low, f64 high) : start(convert<Real>(low)), width(convert<Real>(high - low)) {
-        const Out nearest = convert<Out>(low);
-        const f64 first = convert<f64>(convert<f64>(nearest) < low ? neighbour(nearest, 1) : nearest) + 0.0;
-        const f64 largest = convert<f64>(from_bits<Out>(Format<Out>::LARGEST));
+        const f64 first = least_from<Out>(low), largest = largest_value<Out>();
         least = convert<Real>(first);
         most = convert<Real>(neighbour(convert<Out>(high), -1));
         valid = low >= -largest && high <= largest && first < high && is_finite(width);
@@ -139,3 +137,29 @@ template <class Out, class Real, bool LOG> struct GammaLaw {
 };
 template <class Out, class Real> using Gamma = GammaLaw<Out, Real, false>;
 template <class Out, class Real> using LogGamma = GammaLaw<Out, Real, true>;
+
+// One gamma's share of two, from their logarithms, so that tiny parameters keep their law.
+template <class Out, class Real> struct Beta {
+    typedef Real Parameter;
+    bool valid;
+    Real a, b;
+
+    DEVICE Beta(Real given_a, Real given_b)
+        : valid(is_weight(given_a) & is_weight(given_b) & !is_zero(given_a) & !is_zero(given_b)),
+          a(valid ? given_a : (Real)1), b(valid ? given_b : (Real)1) {}
+
+    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<Beta, 4>& laws) {
+        const auto first = four_gammas<Real>(stream, group, {{laws[0].a, laws[1].a, laws[2].a, laws[3].a}});
+        const auto second =
+            four_gammas<Real>(stream, group, {{laws[0].b, laws[1].b, laws[2].b, laws[3].b}}, GAMMA_SLOTS);
+        Run<Out, 4> values;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const Real gap = shifted_log_gamma(first[i], laws[i].a) - shifted_log_gamma(second[i], laws[i].b);
+            const Real ratio = exponential(-absolute(gap) * power_of_two<Real>(LOG_SHIFT));
+            const Real share = ieee_mul(gap < (Real)0 ? ratio : (Real)1, reciprocal(ratio + (Real)1));
+            values[i] = laws[i].valid ? convert<Out>(ieee_max(share, least_share<Out, Real>())) : quiet_nan<Out>();
+        }
+        return values;
+    }
+};

@@ -24,8 +24,8 @@ template <class Real> DEVICE Run<Real, 2> normal_pair(BitsOf<Real> radial, BitsO
     return {{angular & 2 ? along : across, angular & 2 ? across : along}};
 }
 
-template <class Real> DEVICE Run<Real, 4> four_normals(const Stream& stream, u64 group) {
-    const auto words = stream.four<BitsOf<Real>>(group, 0);
+template <class Real> DEVICE Run<Real, 4> four_normals(const Stream& stream, u64 group, u64 slot = 0) {
+    const auto words = stream.four<BitsOf<Real>>(group, slot);
     const auto a = normal_pair<Real>(words[0], words[1]), b = normal_pair<Real>(words[2], words[3]);
     return {{a[0], a[1], b[0], b[1]}};
 }
@@ -53,12 +53,15 @@ template <class Real> DEVICE GammaParts<Real> gamma_attempt(Real d, Real normal,
 
 // An attempt fails less than one time in twenty, so this is never reached with a valid shape.
 constexpr int GAMMA_RETRIES = 32;
+// A second gamma for the same group starts at this slot.
+constexpr int GAMMA_SLOTS = 256;
 
 // Shapes must be finite and not negative. First attempts share their Philox calls; a retry has its own.
 template <class Real>
-DEVICE Run<GammaParts<Real>, 4> four_gammas(const Stream& stream, u64 group, const Run<Real, 4>& shape) {
-    const auto normals = four_normals<Real>(stream, group);
-    const auto words = stream.four<BitsOf<Real>>(group, 1);
+DEVICE Run<GammaParts<Real>, 4> four_gammas(const Stream& stream, u64 group, const Run<Real, 4>& shape,
+                                            u64 slot = 0) {
+    const auto normals = four_normals<Real>(stream, group, slot);
+    const auto words = stream.four<BitsOf<Real>>(group, slot + 1);
     Run<GammaParts<Real>, 4> parts;
     Run<Real, 4> d;
     u32 rejected = 0;
@@ -71,7 +74,7 @@ DEVICE Run<GammaParts<Real>, 4> four_gammas(const Stream& stream, u64 group, con
     // One loop serves all four, so a warp repeats it about once and not once for each.
     for (int retry = 0; rejected;) {
         const int lane = __ffs(rejected) - 1;
-        const auto fresh = stream.four<BitsOf<Real>>(group, 2 + 4 * retry + lane);
+        const auto fresh = stream.four<BitsOf<Real>>(group, slot + 2 + 4 * retry + lane);
         const Real own = lane == 0 ? d[0] : lane == 1 ? d[1] : lane == 2 ? d[2] : d[3];
         const auto attempt = gamma_attempt(own, normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2]);
 #pragma unroll
@@ -95,4 +98,9 @@ template <class Real> DEVICE Real shifted_boost(Real slack, Real shape) {
 // The shape must be positive.
 template <class Real> DEVICE Real shifted_log_gamma(GammaParts<Real> parts, Real shape) {
     return logarithm(parts.core) * power_of_two<Real>(-LOG_SHIFT) + shifted_boost(parts.slack, shape);
+}
+
+// The floor of a positive share. float16's least normal number, 6e-5, would distort the sum of a long row.
+template <class Out, class Real> DEVICE Real least_share() {
+    return convert<Real>(from_bits<Out>(Same<Out, f16>::VALUE ? 1 : Format<Out>::LEAST_NORMAL));
 }

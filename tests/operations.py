@@ -23,6 +23,9 @@ ELEMENTWISE = {
     "uniform": lambda x, **options: gk.random.uniform(-1.0, x, **options),
     "normal": lambda x, **options: gk.random.normal(x, x, **options),
     "normal to bfloat16": lambda x, **options: gk.random.normal(1.0, x, dtype="bfloat16", **options),
+    "truncated normal": lambda x, **options: gk.random.truncated_normal(-1.0, x, **options),
+    "normal tail": lambda x, **options: gk.random.truncated_normal(x, 6.5, **options),
+    "beta": lambda x, **options: gk.random.beta(x, 0.3, **options),
     "gamma": gk.random.gamma,
     "log gamma": lambda x, **options: gk.random.gamma(x, x, log=True, **options),
     **{f"round to {dtype}": _rounding(dtype) for dtype in ("bfloat16", "float16", "int8")},
@@ -32,6 +35,8 @@ VECTOR = ELEMENTWISE | {"discretize": _discretize}
 ROWWISE = {
     "dirichlet": gk.random.dirichlet,
     "log dirichlet": lambda x, **options: gk.random.dirichlet(x, log=True, **options),
+    "token": lambda x, **options: gk.random.sample_logits(x, top_k=9, top_p=0.8, **options),
+    "token by top-p": lambda x, **options: gk.random.sample_logits(x, top_p=0.8, min_p=0.3, **options),
     "one draw": _multinomial(1, False),
     "few with replacement": _multinomial(3, True),
     "many with replacement": _multinomial(70, True),

@@ -123,3 +123,16 @@ def test_errors(put):
         quantize_blocks(REAL, "mxfp8", global_scale=1)
     with pytest.raises(ValueError, match=r"codes must have shape \(32, 96\)"):
         dequantize_blocks(dataclasses.replace(quantize_blocks(REAL, "mxfp4"), shape=(32, 192)))
+
+
+def test_a_shard_of_nvfp4_needs_the_global_scale():
+    with pytest.raises(ValueError, match="needs the whole's global_scale"):
+        quantize_blocks(REAL[1:], "nvfp4", offset=1, full_shape=REAL.shape)
+
+
+@formats
+@pytest.mark.parametrize(("value", "dtype"), [(60_000, "float16"), (-3.4e38, "float32"), (1e42, "float32")])
+def test_finite_values_stay_finite(backend, format, value, dtype):
+    values = dequantize_blocks(quantize_blocks(np.tile([value, 0.0], 50), format, stochastic=True, rng=0), dtype)
+    assert np.isfinite(values).all()
+    assert not values[1::2].any()

@@ -78,7 +78,19 @@ def test_a_vector_is_one_row(backend, name):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "name", ["uniform", "normal", "normal to bfloat16", "gamma", "log gamma", "dirichlet", "log dirichlet"]
+    "name",
+    [
+        "uniform",
+        "normal",
+        "normal to bfloat16",
+        "gamma",
+        "log gamma",
+        "beta",
+        "truncated normal",
+        "normal tail",
+        "dirichlet",
+        "log dirichlet",
+    ],
 )
 def test_any_bit_pattern_as_a_parameter(backend, name, dtype):
     x = any_bits(dtype).reshape(-1, 2)

@@ -52,3 +52,8 @@ def test_what_is_out_of_range_is_named_or_skipped(backend, message, last_bin, la
     with pytest.raises(ValueError, match=message):
         feature_histograms(*args, rows=[0, 1, last_row])
     assert feature_histograms(*args, rows=[0, 1, last_row], check=False).tolist() == [[[1, 1], [1, 2]]]
+
+
+def test_the_error_names_a_row_that_was_chosen(backend):
+    with pytest.raises(ValueError, match=r"got 7 at index \(3, 0\)"):
+        feature_histograms(np.array([[0], [9], [1], [7]], np.uint8), coded(1, [1] * 4, 4), 2, rows=[0, 3])

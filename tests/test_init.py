@@ -5,7 +5,7 @@ from scipy import stats
 import gpukern as gk
 from gpukern import init
 
-from .support import FLOATS, assert_frequencies, assert_law, assert_same_bits
+from .support import FLOATS, assert_frequencies, assert_law, assert_same_bits, host
 
 ZEROS = [
     "fc.bias",
@@ -159,3 +159,37 @@ def test_empty_and_zero_width(backend):
     assert init.Xavier()("w", sevens(0, 0), rng=0).shape == (0, 0)
     assert init.Bilinear()("w", sevens(3, 0)).shape == (3, 0)
     assert init.Uniform(0)("w", sevens(2), rng=0).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("shape", [(6, 6), (3, 2, 5), (40, 7), (0, 3)])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_orthogonal(put, shape, dtype):
+    w = host(gk.init.Orthogonal(2.0)("w", put(np.zeros(shape, dtype)), rng=0)).astype(float)
+    matrix, tolerance = (
+        w.reshape(shape[0], np.prod(shape[1:])),
+        {"bfloat16": 0.05, "float32": 1e-5, "float64": 1e-12}[dtype],
+    )
+    gram = matrix @ matrix.T if matrix.shape[0] < matrix.shape[1] else matrix.T @ matrix
+    np.testing.assert_allclose(gram, 4 * np.eye(len(gram)), atol=tolerance)
+    with gk.use_backend("numpy"):
+        shard = gk.init.Orthogonal(2.0)(
+            "w", np.zeros(shape, dtype)[:, 1:], rng=0, offset=(0, 1, 0)[: len(shape)], full_shape=shape
+        )
+    np.testing.assert_allclose(shard.astype(float), w[:, 1:], atol=tolerance)
+
+
+def test_orthogonal_is_uniform():
+    # One coordinate of a uniform direction in three dimensions is uniform.
+    corners = [gk.init.Orthogonal()("w", np.empty((3, 3)), rng=seed)[0, 0] for seed in range(300)]
+    assert_law(np.array(corners), stats.uniform(-1, 2).cdf)
+
+
+def test_truncated_normal(backend):
+    w = gk.init.TruncatedNormal(0.02)("w", np.empty(30_000, np.float32), rng=0)
+    assert_law(w, stats.truncnorm(-2, 2, scale=0.02).cdf)
+
+
+@pytest.mark.parametrize(("factor", "fan"), [("in", 2 * 15), ("out", 4 * 15)])
+def test_the_layout_with_outputs_last(backend, factor, fan):
+    w = gk.init.Xavier("uniform", factor, groups=10, layout="in_out")("w", np.empty((3, 5, 2, 40)), rng=0)
+    assert 0.99 < np.abs(w).max() / np.sqrt(3 / fan) <= 1

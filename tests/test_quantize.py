@@ -107,6 +107,15 @@ def test_bad_parameters(backend, function, message, options):
         function(np.ones((2, 3), np.int8), **options)
 
 
+def test_one_code(backend):
+    assert host(dequantize(ml_dtypes.float8_e4m3fn(3), 0.5)) == 1.5
+
+
+def test_a_scale_for_each_of_a_few_long_rows(backend):
+    codes, scales = np.ones((2, 3, 40_001), np.int8), np.float32([1, 2, 3])
+    assert_same_bits(dequantize(codes, scales, axis=1), codes * scales[:, None])
+
+
 def test_codes_must_fit_their_format():
     with pytest.raises(TypeError, match="float8_e5m2 cannot be of format float8_e4m3fn"):
         dequantize(np.ones(3, ml_dtypes.float8_e5m2), 1, format="float8_e4m3fn")

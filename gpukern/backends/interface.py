@@ -10,7 +10,9 @@ from .._dtypes import DType
 Array: TypeAlias = Any
 # A Python number, or an array that broadcasts against the result.
 Operand: TypeAlias = Any
-LawName: TypeAlias = Literal["RawBits", "Integers", "ClosedIntegers", "Uniform", "Normal", "Gamma", "LogGamma"]
+LawName: TypeAlias = Literal[
+    "RawBits", "Integers", "ClosedIntegers", "Uniform", "Normal", "TruncatedNormal", "Gamma", "LogGamma", "Beta"
+]
 Cost: TypeAlias = Literal["mse", "entropy"] | None
 
 # An exact sum is SUM_WORDS int64: word j counts units of 2**(16 j - 1074), and the last counts the
@@ -54,8 +56,7 @@ class Law(NamedTuple):
     """An element-wise distribution, with results of `dtype` computed in `precision`."""
 
     name: LawName
-    first: Operand
-    second: Operand
+    parameters: tuple[Operand, ...]
     dtype: DType
     precision: DType
 
@@ -65,6 +66,17 @@ class Tally(NamedTuple):
 
     counts: Array  # (channels, bins + 2): the bins, the zeros and the skipped values
     extremes: Array  # (channels, 2) float64: the least and the greatest value
+
+
+class Sampling(NamedTuple):
+    """The options of `sample_logits`: numbers, or one value for each row. With no seeds the stream serves."""
+
+    temperature: Operand
+    top_k: Operand
+    top_p: Operand
+    min_p: Operand
+    seeds: Operand | None
+    steps: Operand
 
 
 class Memory(Protocol):
@@ -87,6 +99,9 @@ class Memory(Protocol):
 
     def assign(self, target: Array, source: Array) -> None:
         """Copies a dense `source` bit for bit into a `target` of any layout, broadcasting it."""
+
+    def orthonormal(self, matrix: Array, gain: float, dtype: DType) -> Array:
+        """`qr.orthonormal` with this memory's array library."""
 
 
 class Backend(Protocol):
@@ -118,6 +133,21 @@ class Backend(Protocol):
 
     def draw_with_replacement(self, out: Array, weights: Array, stream: Stream, first_row: int, /) -> None: ...
     def draw_without_replacement(self, out: Array, weights: Array, stream: Stream, first_row: int, /) -> None: ...
+
+    def prepare_draws(self, weights: Array, /) -> Any:
+        """Tables that share no memory with `weights`."""
+
+    def draw_prepared(self, out: Array, tables: Any, stream: Stream, first_row: int, first_draw: int, /) -> None: ...
+
+    def logit_peaks(self, logits: Array, /) -> Array:
+        """The maxima of each row, or of pieces of it, in a form of the backend's own."""
+
+    def find_bad_row(self, peaks: Array, /) -> int | None:
+        """The first row whose maximum is not finite."""
+
+    def sample_logits(
+        self, out: Array, logits: Array, peaks: Array, options: Sampling, stream: Stream, first_row: int, /
+    ) -> None: ...
 
     def stochastic_round(
         self, out: Array, x: Array, target: DType, saturate: bool, stream: Stream, origin: Origin, /

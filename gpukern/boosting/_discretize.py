@@ -9,7 +9,7 @@ from .._call import Call
 from .._dtypes import INT8, LARGEST_FLOAT
 from .._keys import Rng
 from .._operands import scalar_operand
-from .._shards import Offset, origin_of
+from .._shards import Offset, origin_of, require_whole
 from ..backends.interface import Array, Operand
 from ._inputs import bin_count, take_gradients
 
@@ -67,6 +67,8 @@ def discretize_gradients(
     bins, origin = bin_count(num_bins), origin_of(offset, full_shape, gradients.shape)
     stochastic, check = arguments.flag("stochastic", stochastic), arguments.flag("check", check)
     constant_hessian = arguments.flag("constant_hessian", constant_hessian)
+    if max_abs is None:
+        require_whole("max_abs", full_shape, gradients.shape)
     limits = [_maximum(call, name, value, check) for name, value in given.items()]
     packed = call.allocate((gradients.size, 2), INT8)
 

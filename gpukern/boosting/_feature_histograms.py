@@ -1,10 +1,13 @@
 """Integer histograms of gradient codes by feature bin."""
 
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import INT8, INT64, INTEGERS, UINT8, DTypeSet
+from ..backends import HOST
 from ..backends.interface import Array
 from ._discretize import DiscretizedGradients
 from ._inputs import bin_count
@@ -17,7 +20,8 @@ def feature_histograms(
 ) -> Array:
     """Exact int64 sums of the codes, of shape (features, `num_feature_bins`, 2) with the hessian first.
 
-    `binned` is uint8 of shape (n, features). The sums are over the row indices `rows`, or over all rows.
+    `binned` is uint8 of shape (n, features), and is copied unless it is in C order.
+    The sums are over the row indices `rows`, or over all rows.
     With `check=False`, a row, a bin or a code that is out of range is skipped.
 
     >>> d = gk.boosting.discretize_gradients(np.array([1.0, 1.0, -1.0, -0.5]), np.ones(4), constant_hessian=True)
@@ -38,11 +42,23 @@ def feature_histograms(
     sums = call.backend.memory.zeros((binned.shape[1], bins, 2), INT64)
     bad = call.backend.feature_histograms(sums, binned, packed, rows, levels)
     if arguments.flag("check", check) and sums.size and call.backend.memory.download(bad):
-        for name, array, low, high in (
-            *([] if rows is None else [("rows", rows, 0, binned.shape[0] - 1)]),
-            ("binned", binned, 0, bins - 1),
-            ("the hessian codes", packed[:, 0], 0, levels),
-            ("the gradient codes", packed[:, 1], -(levels // 2), levels // 2),
-        ):
-            call.require_within(name, call.backend.memory.dense(array), low, high, f"be in [{low}, {high}]")
+        _refuse(call, binned, packed, rows, bins, levels)
     return call.give(sums)
+
+
+def _refuse(call: Call, binned: Array, packed: Array, rows: Array | None, bins: int, levels: int) -> NoReturn:
+    download, n = call.backend.memory.download, binned.shape[0]
+    if rows is not None:
+        call.require_within("rows", rows, 0, n - 1, f"be in [0, {n - 1}]")
+    chosen = np.arange(n) if rows is None else download(rows)
+    for name, array, low, high in (
+        ("binned", binned, 0, bins - 1),
+        ("the hessian codes", packed[:, 0], 0, levels),
+        ("the gradient codes", packed[:, 1], -(levels // 2), levels // 2),
+    ):
+        values = download(array)[chosen]
+        if (position := HOST.find_outside(values, low, high)) is not None:
+            row, column = divmod(position, values[0].size)
+            where = arguments.place(int(chosen[row]) * values[0].size + column, array.shape)
+            raise ValueError(f"{name} must be in [{low}, {high}], got {values.flat[position]}{where}")
+    raise RuntimeError("an input changed during the call")

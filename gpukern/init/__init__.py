@@ -1,7 +1,18 @@
 """MXNet's weight initializers. A parameter's name picks its rule, and is part of its random stream."""
 
 from ._base import Initializer, initialize
-from ._initializers import Bilinear, Constant, MSRAPrelu, Normal, One, Uniform, Xavier, Zero
+from ._initializers import (
+    Bilinear,
+    Constant,
+    MSRAPrelu,
+    Normal,
+    One,
+    Orthogonal,
+    TruncatedNormal,
+    Uniform,
+    Xavier,
+    Zero,
+)
 
 __all__ = [
     "Bilinear",
@@ -10,6 +21,8 @@ __all__ = [
     "MSRAPrelu",
     "Normal",
     "One",
+    "Orthogonal",
+    "TruncatedNormal",
     "Uniform",
     "Xavier",
     "Zero",

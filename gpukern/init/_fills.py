@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from .. import _arguments as arguments
 from .._arguments import Size
 from .._call import Call
-from .._dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet
+from .._dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet, wide
 from .._keys import Key, Rng
 from .._laws import accepts_numbers
 from .._operands import dtype_of_out
-from .._shards import Offset, origin_of
+from .._shards import Offset, corner_of, origin_of
 from ..backends.interface import Array, Law, LawName
 
 # Writes into a dense array, with the call's key.
@@ -33,7 +34,9 @@ class Parameter:
         self.call.require_writable(self.label, array)
         self.dtype = dtype_of_out(array, _FILLABLE, self.label)
         self.origin = origin_of(offset, full_shape, array.shape, self.label)
-        self.shape = array.shape if full_shape is None else arguments.shape_of("full_shape", full_shape)
+        self.corner, self.shape = (0,) * array.ndim, array.shape
+        if full_shape is not None:
+            self.corner, self.shape = corner_of(offset, full_shape, array.shape)
         self._whole_is_known = full_shape is not None or offset == 0
 
     def require_whole_shape(self, rule: str, first_axis_matters: bool = True) -> None:
@@ -80,16 +83,33 @@ def _random(parameter: Parameter, law: Law) -> Fill:
     return fill
 
 
-def random_floats(parameter: Parameter, name: LawName, first: float, second: float) -> Fill:
-    if name == "Uniform" and first == second:
-        return constant(parameter, first + 0.0)
-    law = Law(name, first, second, parameter.dtype, FLOAT64 if parameter.dtype == FLOAT64 else FLOAT32)
-    if not accepts_numbers(law):
-        raise ValueError(f"{name}({first}, {second}) does not fit {parameter.label} of dtype {parameter.dtype}")
+def random_floats(parameter: Parameter, name: LawName, *values: float) -> Fill:
+    if name == "Uniform" and values[0] == values[1]:
+        return constant(parameter, values[0] + 0.0)
+    law = Law(name, values, parameter.dtype, wide(parameter.dtype))
+    if not accepts_numbers(law) or max(map(abs, values)) > float(ml_dtypes.finfo(parameter.dtype).max):
+        raise ValueError(f"{name}{values} does not fit {parameter.label} of dtype {parameter.dtype}")
     return _random(parameter, law)
+
+
+def orthogonal(parameter: Parameter, gain: float) -> Fill:
+    parameter.require_whole_shape("Orthogonal")
+    constant(parameter, gain)
+    call, whole, real = parameter.call, parameter.shape, wide(parameter.dtype)
+    shard = tuple(slice(start, start + n) for start, n in zip(parameter.corner, parameter.array.shape, strict=True))
+
+    def fill(out: Array, key: Key) -> None:
+        if out.size:
+            noise = call.allocate((whole[0], math.prod(whole[1:])), real)
+            stream = call.stream(key, "init", "Orthogonal", parameter.name)
+            call.backend.sample(noise, Law("Normal", (0.0, 1.0), real, real), stream, 0)
+            memory = call.backend.memory
+            memory.assign(out, memory.dense(memory.orthonormal(noise, gain, parameter.dtype).reshape(whole)[shard]))
+
+    return fill
 
 
 def random_int8(parameter: Parameter) -> Fill:
     if parameter.dtype not in FLOATS:
         dtype_of_out(parameter.array, _HOLD_INT8, parameter.label)
-    return _random(parameter, Law("ClosedIntegers", -127, 127, parameter.dtype, FLOAT32))
+    return _random(parameter, Law("ClosedIntegers", (-127, 127), parameter.dtype, FLOAT32))

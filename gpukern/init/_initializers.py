@@ -96,6 +96,43 @@ class Normal(Initializer):
         return fills.random_floats(parameter, "Normal", self.mu, self.sigma)
 
 
+class TruncatedNormal(Initializer):
+    """A normal of deviation `sigma`, cut at +-2 `sigma`. The values' own deviation is 0.88 `sigma`.
+
+    >>> w = gk.init.TruncatedNormal(0.02)("fc.weight", np.empty((100, 100), np.float32), rng=0)
+    >>> round(float(w.max()), 3), round(float(w.std()), 3)
+    (0.04, 0.018)
+    """
+
+    def __init__(self, sigma: float, *, by_name: bool = True) -> None:
+        super().__init__(by_name=by_name)
+        self.sigma = arguments.finite("sigma", sigma, 0)
+
+    def _own_rule(self, parameter: Parameter) -> Fill:
+        if self.sigma == 0:
+            return fills.constant(parameter, 0)
+        return fills.random_floats(parameter, "TruncatedNormal", -2.0, 2.0, 0.0, self.sigma)
+
+
+class Orthogonal(Initializer):
+    """`gain` times a uniformly random matrix of shape (out, the rest) with orthonormal rows or columns, whichever
+    are fewer (Saxe, McClelland and Ganguli, 2014).
+
+    It uses the array library's QR, so backends agree only to rounding. Each shard computes the whole.
+
+    >>> w = gk.init.Orthogonal(2.0)("fc.weight", np.empty((3, 5)), rng=0)
+    >>> np.allclose(w @ w.T, 4 * np.eye(3))
+    True
+    """
+
+    def __init__(self, gain: float = 1.0, *, by_name: bool = True) -> None:
+        super().__init__(by_name=by_name)
+        self.gain = arguments.finite("gain", gain)
+
+    def _own_rule(self, parameter: Parameter) -> Fill:
+        return fills.orthogonal(parameter, self.gain)
+
+
 class Bilinear(Initializer):
     """The kernel of bilinear upsampling: over the last two axes, the outer product of
     w[x] = 1 - |x - (k - 1) / 2| / ceil(k / 2).
@@ -113,6 +150,7 @@ class Xavier(Initializer):
 
     The factor is the fan `"in"`, the fan `"out"` or their mean, `"avg"`. Values are `"uniform"` in +-s or
     `"gaussian"` with deviation s. In a convolution with `groups`, an input feeds only its group's outputs.
+    `layout="in_out"` is for weights of shape (..., in, out), as in JAX and Keras.
 
     >>> w = gk.init.Xavier("uniform", "in", 3.0)("fc.weight", np.empty((100, 300), np.float32), rng=0)
     >>> round(float(w.max()), 3)
@@ -126,6 +164,7 @@ class Xavier(Initializer):
         magnitude: float = 3.0,
         *,
         groups: int = 1,
+        layout: str = "out_in",
         by_name: bool = True,
     ) -> None:
         super().__init__(by_name=by_name)
@@ -133,10 +172,11 @@ class Xavier(Initializer):
         self.factor_type = arguments.choice("factor_type", factor_type, ("avg", "in", "out"))
         self.magnitude = arguments.finite("magnitude", magnitude, 0)
         self.groups = arguments.integer("groups", groups, 1)
+        self.layout = arguments.choice("layout", layout, ("out_in", "in_out"))
 
     def _own_rule(self, parameter: Parameter) -> Fill | None:
-        parameter.require_whole_shape(type(self).__name__, self.factor_type != "in")
-        outputs, inputs, *field = parameter.shape
+        parameter.require_whole_shape(type(self).__name__, self.factor_type != "in" or self.layout == "in_out")
+        outputs, inputs, *field = parameter.shape if self.layout == "out_in" else parameter.shape[::-1]
         if self.factor_type != "in" and outputs % self.groups:
             raise ValueError(f"groups={self.groups} must divide the {outputs} outputs of {parameter.label}")
         if parameter.array.size == 0:
@@ -157,6 +197,16 @@ class MSRAPrelu(Xavier):
     0.1
     """
 
-    def __init__(self, factor_type: str = "avg", slope: float = 0.25, *, groups: int = 1, by_name: bool = True) -> None:
+    def __init__(
+        self,
+        factor_type: str = "avg",
+        slope: float = 0.25,
+        *,
+        groups: int = 1,
+        layout: str = "out_in",
+        by_name: bool = True,
+    ) -> None:
         slope = arguments.finite("slope", slope)
-        super().__init__("gaussian", factor_type, 2 / (1 + slope * slope), groups=groups, by_name=by_name)
+        super().__init__(
+            "gaussian", factor_type, 2 / (1 + slope * slope), groups=groups, layout=layout, by_name=by_name
+        )

@@ -7,7 +7,21 @@ With `check=False` a call never
 waits for the device, and bad parameters give NaN or -1.
 """
 
-from ._elementwise import bits, gamma, integers, normal, philox4x32, uniform
-from ._rowwise import dirichlet, multinomial
+from ._elementwise import beta, bits, gamma, integers, normal, philox4x32, truncated_normal, uniform
+from ._logits import sample_logits
+from ._rowwise import Categorical, dirichlet, multinomial
 
-__all__ = ["bits", "dirichlet", "gamma", "integers", "multinomial", "normal", "philox4x32", "uniform"]
+__all__ = [
+    "Categorical",
+    "beta",
+    "bits",
+    "dirichlet",
+    "gamma",
+    "integers",
+    "multinomial",
+    "normal",
+    "philox4x32",
+    "sample_logits",
+    "truncated_normal",
+    "uniform",
+]

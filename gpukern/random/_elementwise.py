@@ -80,7 +80,7 @@ def _sample_floats(
     for parameter, value in parameters.items():
         operand, shapes[parameter] = real_operand(call, parameter, value)
         operands.append(operand)
-    law = Law(name, operands[0], operands[1], *float_dtypes(dtype, out, **parameters))
+    law = Law(name, tuple(operands), *float_dtypes(dtype, out, **parameters))
     return _sample(call, law, operation, result_shape(size, out, **shapes), rng, shard, out, check)
 
 
@@ -93,7 +93,7 @@ def bits(
     >>> gk.random.bits(4, rng=7, offset=3).tolist() == whole[3:7].tolist()
     True
     """
-    law = Law("RawBits", 0, 0, UINT32, FLOAT32)
+    law = Law("RawBits", (0, 0), UINT32, FLOAT32)
     return _sample(Call(rng, out=out), law, "bits", result_shape(size, out), rng, (offset, full_shape), out, False)
 
 
@@ -122,7 +122,7 @@ def integers(
         dtype = arguments.dtype_in("dtype", dtype, WITHIN_INT64)
     else:
         dtype = INT64 if owner_of(out) is None else dtype_of_out(out, WITHIN_INT64)
-    law = Law("ClosedIntegers" if type(second) is int else "Integers", first, second, dtype, FLOAT32)
+    law = Law("ClosedIntegers" if type(second) is int else "Integers", (first, second), dtype, FLOAT32)
     shape = result_shape(size, out, low=low_shape, high=high_shape)
     return _sample(call, law, "integers", shape, rng, (offset, full_shape), out, check)
 
@@ -184,6 +184,35 @@ def normal(
     )
 
 
+def truncated_normal(
+    lower: Any = -2.0,
+    upper: Any = 2.0,
+    loc: Any = 0.0,
+    scale: Any = 1.0,
+    size: Size | None = None,
+    *,
+    dtype: Any = None,
+    rng: Rng = None,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
+    out: Array | None = None,
+    check: bool = True,
+) -> Array:
+    """A normal between loc + `lower` x scale and loc + `upper` x scale. A bound may be infinite.
+
+    It is exact however far out or narrow the bounds are, and takes about two attempts at worst on average.
+    No rounded value lies outside the bounds, and none piles up at them.
+
+    >>> x = gk.random.truncated_normal(8.0, 9.0, size=100_000, rng=0)
+    >>> bool(x.min() >= 8), round(float(x.mean()), 2)
+    (True, 8.12)
+    """
+    parameters = {"lower": lower, "upper": upper, "loc": loc, "scale": scale}
+    return _sample_floats(
+        "TruncatedNormal", "truncated_normal", parameters, size, dtype, rng, (offset, full_shape), out, check
+    )
+
+
 def gamma(
     shape: Any,
     scale: Any = 1.0,
@@ -210,3 +239,26 @@ def gamma(
     return _sample_floats(
         name, "gamma", {"shape": shape, "scale": scale}, size, dtype, rng, (offset, full_shape), out, check
     )
+
+
+def beta(
+    a: Any,
+    b: Any,
+    size: Size | None = None,
+    *,
+    dtype: Any = None,
+    rng: Rng = None,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
+    out: Array | None = None,
+    check: bool = True,
+) -> Array:
+    """Beta, with density proportional to x**(a - 1) (1 - x)**(b - 1), for any positive a and b.
+
+    A draw is at least the dtype's least normal number (2**-24 in float16), and may round to 1.
+
+    >>> x = gk.random.beta(1e-30, 3e-30, 100_000, rng=0)
+    >>> round(float(x.mean()), 2), int(((x > 0.01) & (x < 0.99)).sum())
+    (0.25, 0)
+    """
+    return _sample_floats("Beta", "beta", {"a": a, "b": b}, size, dtype, rng, (offset, full_shape), out, check)

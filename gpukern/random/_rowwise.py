@@ -12,10 +12,11 @@ from .._dtypes import FLOAT64, INT64
 from .._keys import Rng
 from .._operands import float_dtypes
 from .._shards import first_position
+from ..backends import use_backend
 from ..backends.interface import Array
 
 
-def _take_rows(call: Call, name: str, value: Any) -> tuple[Array, Shape]:
+def take_rows(call: Call, name: str, value: Any) -> tuple[Array, Shape]:
     """A 2-D array, and the axes that came before the last."""
     array = call.take(name, value)
     if array.ndim == 0 or array.shape[-1] == 0:
@@ -65,7 +66,7 @@ def dirichlet(
     [0.6, 0.3, 0.1, 0.0]
     """
     call = Call(rng, alpha=alpha, out=out)
-    rows, leading = _take_rows(call, "alpha", alpha)
+    rows, leading = take_rows(call, "alpha", alpha)
     length, log = rows.shape[1], arguments.flag("log", log)
     dtype, precision = float_dtypes(dtype, out, alpha=alpha)
     batch = leading if size is None else arguments.shape_of("size", size) + leading
@@ -102,7 +103,7 @@ def multinomial(
     [1, 2, 0]
     """
     call = Call(rng, weights=weights, out=out)
-    rows, leading = _take_rows(call, "weights", weights)
+    rows, leading = take_rows(call, "weights", weights)
     length, draws = rows.shape[1], arguments.integer("num_samples", num_samples)
     distinct = not arguments.flag("replacement", replacement) and draws > 1
     if distinct and draws > length:
@@ -116,3 +117,40 @@ def multinomial(
         draw = call.backend.draw_without_replacement if distinct else call.backend.draw_with_replacement
         draw(result if result.ndim == 2 else result.reshape(-1, draws), rows, stream, first_row)
     return call.give(result, out)
+
+
+class Categorical:
+    """`weights`, prepared once for many draws with replacement. A draw costs O(log categories) or less.
+
+    It keeps tables of about 10 bytes a category, and not the weights. It draws on the backend that prepared it.
+
+    >>> law = gk.random.Categorical([1, 0, 3])
+    >>> law.sample(4, first_draw=6, rng=0).tolist() == gk.random.multinomial([1, 0, 3], 10, True, rng=0)[6:].tolist()
+    True
+    """
+
+    def __init__(self, weights: Any, *, check: bool = True) -> None:
+        call = Call(weights=weights)
+        rows, self._leading = take_rows(call, "weights", weights)
+        if arguments.flag("check", check):
+            _require_weights(call, "weights", rows, self._leading, 1)
+        self._length, self._tables, self._backend = rows.shape[1], call.backend.prepare_draws(rows), call.backend.name
+        # It stands for the weights in later calls: their kind of array, on their device.
+        self._like = call.give(call.allocate((0,), INT64))
+
+    def sample(
+        self, num_samples: int, *, first_draw: int = 0, rng: Rng = None, offset: int = 0, out: Array | None = None
+    ) -> Array:
+        """int64 indices of shape (..., num_samples): `multinomial`'s draws with replacement, from `first_draw` on."""
+        with use_backend(self._backend):
+            call = Call(rng, weights=self._like, out=out)
+        draws, first_draw = arguments.integer("num_samples", num_samples), arguments.integer("first_draw", first_draw)
+        first_row = first_position(offset, self._leading, self._length)
+        result = call.output(out, (*self._leading, draws), INT64)
+        stream = call.stream(rng, "multinomial")
+        if result.size:
+            call.backend.draw_prepared(result.reshape(-1, draws), self._tables, stream, first_row, first_draw)
+        return call.give(result, out)
+
+
+Categorical.__module__ = "gpukern.random"

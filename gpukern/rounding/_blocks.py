@@ -9,7 +9,7 @@ from .._call import Call
 from .._dtypes import E2M1, E4M3, E8M0, FLOATS, LARGEST_FLOAT32, LEAST_FLOAT32, UINT8, DType, DTypeSet
 from .._keys import Rng
 from .._operands import scalar_operand
-from .._shards import Offset, corner_of, origin_of
+from .._shards import Offset, corner_of, origin_of, require_whole
 from ..backends.interface import Array, BlockFormat, Operand, Origin
 
 FORMATS = {
@@ -103,6 +103,8 @@ def quantize_blocks(
     stochastic, check = arguments.flag("stochastic", stochastic), arguments.flag("check", check)
     codes, scales = (call.allocate(shape, UINT8) for shape in stored_shapes("x", x.shape, layout))
     origin = _padded_origin(offset, full_shape, x.shape, layout.size)
+    if format == "nvfp4" and global_scale is None:
+        require_whole("global_scale", full_shape, x.shape)
     given = None if global_scale is None else _global_scale(call, global_scale, format, check)
     stream = call.optional_stream(stochastic, rng, "quantize_blocks")
     used = call.backend.quantize_blocks(codes, scales, x, layout, given, stream, origin)
@@ -121,7 +123,7 @@ def _take_bytes(call: Call, name: str, value: Any, dtype: DType, shape: Shape) -
 
 
 def dequantize_blocks(blocks: Blocks, dtype: Any = "float32", *, check: bool = True) -> Array:
-    """The values of `blocks`, without the padding. A block with a NaN scale is NaN.
+    """The values of `blocks`, without the padding, saturated to `dtype`. A block with a NaN scale is NaN.
 
     >>> x = np.append(np.zeros(16), np.full(3, 0.01))
     >>> gk.rounding.dequantize_blocks(gk.rounding.quantize_blocks(x, "nvfp4"), "float64")[15:].round(6).tolist()

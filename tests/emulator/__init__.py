@@ -94,6 +94,9 @@ class EmulatedRuntime:
     def assign(self, target, source):
         target.values[...] = source.values
 
+    def orthonormal(self, matrix, gain, dtype):
+        return self.upload(backends.HOST.memory.orthonormal(matrix.values, gain, dtype))
+
 
 RUNTIME = EmulatedRuntime()
 BACKEND = CudaBackend("emulated", RUNTIME)

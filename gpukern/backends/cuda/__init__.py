@@ -1,6 +1,6 @@
 """The CUDA backend: a launch plan for each operation, over a runtime."""
 
-from . import boosting, calibration, categorical, checks, elementwise, race, rounding, tally
+from . import boosting, calibration, categorical, checks, elementwise, logits, race, rounding, tally
 from .dirichlet import dirichlet
 from .gpu import Gpu
 
@@ -22,6 +22,11 @@ class CudaBackend(Gpu):
     dirichlet = dirichlet
     draw_with_replacement = categorical.draw_with_replacement
     draw_without_replacement = race.draw_without_replacement
+    prepare_draws = categorical.prepare_draws
+    draw_prepared = categorical.draw_prepared
+    logit_peaks = logits.logit_peaks
+    find_bad_row = logits.find_bad_row
+    sample_logits = logits.sample_logits
     histogram = calibration.histogram
     entropy_search = calibration.entropy_search
     merge_tallies = tally.merge_tallies

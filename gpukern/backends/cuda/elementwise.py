@@ -1,11 +1,12 @@
 """Launch plans for philox.cu, sample.cu and fill.cu."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from ..._dtypes import UNSIGNED
+from ..._dtypes import UNSIGNED, DType
 from ..interface import Array, Law, Origin, Shard, Stream
 from .gpu import BLOCK, WARP, Gpu, ceil_div, operand, placement, stream_arguments
 from .sources import Module, module
@@ -19,32 +20,30 @@ def philox(gpu: Gpu, out: Array, counters: Array, keys: Array) -> None:
     gpu.launch(kernels, "philox4x32", gpu.blocks_for(calls), out, calls, counter, key)
 
 
-def _specialized(gpu: Gpu, law: Law, shape: tuple[int, ...], origin_type: str = "u64") -> tuple[Module, Any, Any]:
-    first_type, first = operand(gpu.memory, law.first, shape)
-    second_type, second = operand(gpu.memory, law.second, shape)
-    kernels = module(
-        "sample",
-        LAW=law.name,
-        OUT=law.dtype,
-        REAL=law.precision,
-        FIRST=first_type,
-        SECOND=second_type,
-        ORIGIN=origin_type,
-    )
-    return kernels, first, second
+def _specialized(gpu: Gpu, law: Law, shape: tuple[int, ...], origin_type: str = "u64") -> tuple[Module, Any]:
+    types, operands = zip(*[operand(gpu.memory, value, shape) for value in law.parameters], strict=True)
+    return _sampler(law.name, law.dtype, law.precision, origin_type, types), operands
+
+
+@functools.cache
+def _sampler(name: str, dtype: DType, precision: DType, origin_type: str, types: tuple[str, ...]) -> Module:
+    names = [f"operand{i}" for i in range(len(types))]
+    declared = ", ".join(map(" ".join, zip(types, names, strict=True)))
+    operands = {"OPERANDS": declared, "NAMES": ", ".join(names)}
+    one_law = int(set(types) <= {"f64", "i64"})
+    return module("sample", LAW=name, OUT=dtype, REAL=precision, ORIGIN=origin_type, ONE_LAW=one_law, **operands)
 
 
 def find_invalid(gpu: Gpu, law: Law, shape: tuple[int, ...]) -> int | None:
-    kernels, first, second = _specialized(gpu, law, shape)
-    count = math.prod(shape)
-    return gpu.first_bad(kernels, "find_invalid", count, 4, count, first, second)
+    (kernels, operands), count = _specialized(gpu, law, shape), math.prod(shape)
+    return gpu.first_bad(kernels, "find_invalid", count, 4, count, *operands)
 
 
 def sample(gpu: Gpu, out: Array, law: Law, stream: Stream, origin: Origin) -> None:
     origin_type, start = placement(origin)
-    kernels, first, second = _specialized(gpu, law, out.shape, origin_type)
+    kernels, operands = _specialized(gpu, law, out.shape, origin_type)
     blocks = gpu.blocks_for(ceil_div(out.size, 4))
-    gpu.launch(kernels, "sample", blocks, out, out.size, start, first, second, *stream_arguments(stream))
+    gpu.launch(kernels, "sample", blocks, out, out.size, start, *operands, *stream_arguments(stream))
 
 
 def fill(gpu: Gpu, out: Array, value: np.ndarray) -> None:

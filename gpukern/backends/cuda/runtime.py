@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._dtypes import UINT8, UNSIGNED, DType
+from .. import qr
 from ..interface import Array
 from .sources import OPTIONS, Module, source
 
@@ -125,6 +126,10 @@ class CupyRuntime:
                 self._cupy.copyto(self._bytes(target), self._bytes(source))
             else:
                 self._cupy.copyto(_raw(target), _raw(source))
+
+    def orthonormal(self, matrix: Array, gain: float, dtype: DType) -> Array:
+        with self._device():
+            return qr.orthonormal(self._cupy, matrix, gain, dtype)
 
     def _bytes(self, array: Array) -> Array:
         view = self._cupy.ndarray((0,), UINT8, array.data)

@@ -14,6 +14,7 @@ from . import (
     histogram,
     laws,
     leaves,
+    logits,
     philox,
     race,
     rounding,
@@ -46,6 +47,11 @@ class NumpyBackend:
     dirichlet = staticmethod(_quiet(dirichlet.dirichlet))
     draw_with_replacement = staticmethod(_quiet(categorical.draw_with_replacement))
     draw_without_replacement = staticmethod(_quiet(race.draw_without_replacement))
+    prepare_draws = staticmethod(_quiet(categorical.prepare_draws))
+    draw_prepared = staticmethod(_quiet(categorical.draw_prepared))
+    logit_peaks = staticmethod(_quiet(logits.logit_peaks))
+    find_bad_row = staticmethod(_quiet(logits.find_bad_row))
+    sample_logits = staticmethod(_quiet(logits.sample_logits))
     histogram = staticmethod(_quiet(histogram.histogram))
     entropy_search = staticmethod(_quiet(entropy.entropy_search))
     merge_tallies = staticmethod(tally.merge_tallies)

@@ -6,7 +6,7 @@ import numpy as np
 from ..._dtypes import E2M1, E4M3, FLOAT32, LARGEST_FLOAT32, LEAST_FLOAT32, DType, wide
 from ..interface import BlockFormat, Operand, Origin, Stream
 from .chunks import CHUNK, slices
-from .formats import bits, convert, convert_result, decode, format_of, signed_bits
+from .formats import bits, convert, convert_result, decode, format_of, largest_value, signed_bits
 from .rounding import noisy_pieces, round_to_float
 
 _SCALE_BIAS = 127
@@ -77,11 +77,12 @@ def dequantize_blocks(
     out: np.ndarray, codes: np.ndarray, scales: np.ndarray, format: BlockFormat, global_scale: Operand
 ) -> None:
     size, real = format.size, wide(out.dtype)
+    widest, largest = (largest_value(dtype).item() for dtype in (real, out.dtype))
     for blocks in slices(scales.size, 2 * CHUNK // size):
         elements = codes.reshape(scales.size, -1)[blocks]
         if format.element == E2M1:
             elements = np.stack([elements & 15, elements >> 4], -1).reshape(-1, size)
         units = decode(scales.reshape(-1)[blocks], format.scale, real) * convert(np.asarray(global_scale), FLOAT32)
         target, filled = _unpadded(slice(blocks.start * size, blocks.stop * size), out.shape[-1], size)
-        values = (decode(elements, format.element, real) * units[:, None]).reshape(-1)[filled]
-        out.reshape(-1)[target] = convert_result(values, out.dtype)
+        values = (decode(elements, format.element, real) * np.clip(units, -widest, widest)[:, None]).reshape(-1)[filled]
+        out.reshape(-1)[target] = convert_result(values.clip(-largest, largest), out.dtype)

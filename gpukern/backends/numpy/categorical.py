@@ -1,5 +1,7 @@
 """Draws with replacement, as in categorical.cu, which explains them."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from ..._dtypes import UINT64, wide
@@ -64,6 +66,8 @@ class Tables:
         self._tile_sums = _tile_shares(fixed.sum(1).reshape(rows, -1), self._exponents.reshape(rows, -1)).cumsum(1)
         # With few draws, only the tiles that are drawn get running sums.
         self._running = fixed.cumsum(1, out=fixed) if 2 * draws >= self._tile_sums.shape[1] else None
+        if self._running is not None:
+            del self._tiles
 
     def draw(self, rows: np.ndarray, tile_word: np.ndarray, category_word: np.ndarray) -> np.ndarray:
         tile = _search(self._tile_sums, rows, tile_word)
@@ -73,11 +77,24 @@ class Tables:
         return np.where(self.valid[rows], tile * TILE + _search(running, table, category_word), -1)
 
 
-def draw_with_replacement(out: np.ndarray, weights: np.ndarray, stream: Stream, first_row: int) -> None:
-    (rows, length), draws = weights.shape, out.shape[1]
-    for batch in slices(rows, 8 * CHUNK // length):
-        tables, flat = Tables(weights[batch], draws), out[batch].reshape(-1)
+def _batches(weights: np.ndarray, draws: int) -> Iterator[tuple[slice, Tables]]:
+    return ((batch, Tables(weights[batch], draws)) for batch in slices(len(weights), 8 * CHUNK // weights.shape[1]))
+
+
+def prepare_draws(weights: np.ndarray) -> list[tuple[slice, Tables]]:
+    return list(_batches(weights, weights.shape[1]))
+
+
+def draw_prepared(
+    out: np.ndarray, batches: Iterable[tuple[slice, Tables]], stream: Stream, first_row: int, first_draw: int
+) -> None:
+    for batch, tables in batches:
+        flat = out[batch].reshape(-1)
         for piece in slices(flat.size):
-            row, draw = np.divmod(indices(piece.start, piece.stop - piece.start), draws)
-            halves = words(stream, row + np.uint64(first_row + batch.start), draw).view(UINT64)
+            row, draw = np.divmod(indices(piece.start, piece.stop - piece.start), out.shape[1])
+            halves = words(stream, row + np.uint64(first_row + batch.start), draw + first_draw).view(UINT64)
             flat[piece] = tables.draw(row.astype(np.int64), halves[:, 0], halves[:, 1])
+
+
+def draw_with_replacement(out: np.ndarray, weights: np.ndarray, stream: Stream, first_row: int) -> None:
+    draw_prepared(out, _batches(weights, out.shape[1]), stream, first_row, 0)

@@ -1,5 +1,6 @@
 """Walking arrays in pieces that stay in the cache, so that memory use does not grow with size."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,8 +56,21 @@ def read(value: Operand, shape: tuple[int, ...], piece: slice, dtype: DType) -> 
     array = np.asarray(value)
     if array.size == 1:
         return convert(array.reshape(1), dtype)
-    whole = np.broadcast_to(array, shape)
-    return convert(array.reshape(-1)[piece] if array.size == whole.size else whole.flat[piece], dtype)
+    if array.size == math.prod(shape):
+        return convert(array.reshape(-1)[piece], dtype)
+    return convert(_flat_piece(np.broadcast_to(array, shape), piece.start, piece.stop), dtype)
+
+
+def _flat_piece(view: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """`view.flat[start:stop]`, which would copy element by element."""
+    if view.ndim == 1:
+        return view[start:stop]
+    width = view[0].size
+    first, last = start // width, (stop - 1) // width
+    if width <= CHUNK:
+        return view[first : last + 1].reshape(-1)[start - first * width : stop - first * width]
+    spans = [(i, max(start - i * width, 0), min(stop - i * width, width)) for i in range(first, last + 1)]
+    return np.concatenate([_flat_piece(view[i], begin, end) for i, begin, end in spans])
 
 
 def pad_columns(rows: np.ndarray, multiple: int) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..._dtypes import FLOAT16, DType
+from ..._dtypes import DType
 from ..interface import Stream
 from .chunks import CHUNK, indices, pad_columns, slices
 from .elementary import exponential, logarithm
-from .formats import convert, format_of, from_bits, is_weight, set_invalid
-from .variates import LOG_SHIFT, gamma_parts, shifted_log_gamma
+from .formats import convert, is_weight, set_invalid
+from .variates import LOG_SHIFT, gamma_parts, least_share, shifted_log_gamma
 
 _STEP = 2 * CHUNK
 # NumPy reduces along a short last axis one row at a time.
@@ -46,7 +46,6 @@ def _fixed_sum(shares: np.ndarray) -> np.ndarray:
 
 def dirichlet(out: np.ndarray, alpha: np.ndarray, precision: DType, log: bool, stream: Stream, first_row: int) -> None:
     rows, length = out.shape
-    least = from_bits(1 if out.dtype == FLOAT16 else 1 << format_of(out.dtype).mantissa, out.dtype)
     for batch in slices(rows, _STEP // length):
         given = pad_columns(convert(alpha[np.arange(batch.start, batch.stop) % len(alpha)], precision), 4)
         first_group = (first_row + batch.start) * (given.shape[1] // 4)
@@ -58,6 +57,6 @@ def dirichlet(out: np.ndarray, alpha: np.ndarray, precision: DType, log: bool, s
         if log:
             values = gaps - logarithm(total)
         else:
-            values = np.maximum(shares * (1 / total), convert(least, precision))
+            values = np.maximum(shares * (1 / total), least_share(out.dtype, precision))
             values[logs == -np.inf] = 0
         out[batch] = set_invalid(convert(values, out.dtype), np.isfinite(peak))

@@ -68,6 +68,16 @@ def neighbour(x: np.ndarray, direction: int) -> np.ndarray:
     return np.where(rank < 0, code | sign, code).view(x.dtype)
 
 
+def largest_value(dtype: DType) -> np.ndarray:
+    return convert(from_bits(format_of(dtype).largest, dtype), FLOAT64)
+
+
+def least_from(x: np.ndarray, dtype: DType) -> np.ndarray:
+    """The least value of `dtype` that is not below x, in float64."""
+    nearest = convert(x, dtype)
+    return convert(np.where(convert(nearest, FLOAT64) < x, neighbour(nearest, 1), nearest), FLOAT64) + 0.0
+
+
 def is_weight(x: np.ndarray) -> np.ndarray:
     return (x >= 0) & (x < np.inf)
 

@@ -1,6 +1,6 @@
 """The element-wise laws of laws.cuh.
 
-`a` and `b` are a law's parameters: each has one value, or four for each group.
+Each of a law's parameters has one value, or four for each group.
 """
 
 import math
@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._dtypes import FLOAT64, FLOATS, INT64, UINT64, DType
 from ..interface import Law, LawName, Origin, Stream
-from . import variates
+from . import truncated_normal, variates
 from .chunks import CHUNK, read, runs, slices
 from .elementary import exponential, logarithm_of_any
-from .formats import bits, convert, format_of, from_bits, is_weight, neighbour, set_invalid
+from .formats import bits, convert, format_of, from_bits, is_weight, largest_value, least_from, neighbour, set_invalid
 from .philox import four, multiply_high, words
 
 _INTEGER_ATTEMPTS = 128
@@ -45,15 +45,10 @@ def _integers(law: Law, stream: Stream, groups: np.ndarray, low: np.ndarray, hig
     return convert(low + np.where(span == 0, drawn, multiply_high(drawn, span)).view(INT64), law.dtype)
 
 
-def _least_from(low: np.ndarray, dtype: DType) -> np.ndarray:
-    nearest = convert(low, dtype)
-    return convert(np.where(convert(nearest, FLOAT64) < low, neighbour(nearest, 1), nearest), FLOAT64) + 0.0
-
-
 def _uniform_valid(law: Law, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    largest = convert(from_bits(format_of(law.dtype).largest, law.dtype), FLOAT64)
+    largest = largest_value(law.dtype)
     inside = (low >= -largest) & (high <= largest)
-    return inside & (_least_from(low, law.dtype) < high) & np.isfinite(convert(high - low, law.precision))
+    return inside & (least_from(low, law.dtype) < high) & np.isfinite(convert(high - low, law.precision))
 
 
 def _uniform(law: Law, stream: Stream, groups: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -61,7 +56,7 @@ def _uniform(law: Law, stream: Stream, groups: np.ndarray, low: np.ndarray, high
     values = variates.unit_uniform(four(stream, groups, 0, real).reshape(-1), real)
     values *= convert(high - low, real)
     values += convert(low, real)
-    most, least = convert(neighbour(convert(high, law.dtype), -1), real), convert(_least_from(low, law.dtype), real)
+    most, least = convert(neighbour(convert(high, law.dtype), -1), real), convert(least_from(low, law.dtype), real)
     np.copyto(values, most, where=values > most)
     np.copyto(values, least, where=values < least)
     return convert(values, law.dtype)
@@ -91,10 +86,25 @@ def _gamma(law: Law, stream: Stream, groups: np.ndarray, shape: np.ndarray, scal
     return convert(values, law.dtype)
 
 
+def _beta_valid(law: Law, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return is_weight(a) & is_weight(b) & (a > 0) & (b > 0)
+
+
+def _beta(law: Law, stream: Stream, groups: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    shapes = (np.where(_beta_valid(law, a, b), shape, 1) for shape in (a, b))
+    first, second = (
+        variates.shifted_log_gamma(*variates.gamma_parts(stream, groups, shape, slot), shape)
+        for shape, slot in zip(shapes, (0, variates.GAMMA_SLOTS), strict=True)
+    )
+    ratio = exponential(-np.abs(first - second) * 2.0**variates.LOG_SHIFT)
+    share = np.where(first < second, ratio, 1) * (1 / (ratio + 1))
+    return convert(np.maximum(share, variates.least_share(law.dtype, law.precision)), law.dtype)
+
+
 class _Rules(NamedTuple):
     parameter: DType | None  # None: the law's precision
-    valid: Callable[[Law, np.ndarray, np.ndarray], np.ndarray]
-    draw: Callable[[Law, Stream, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    valid: Callable[..., np.ndarray]
+    draw: Callable[..., np.ndarray]
 
 
 _GAMMA = _Rules(None, lambda _, shape, scale: is_weight(shape) & is_weight(scale), _gamma)
@@ -106,12 +116,14 @@ _RULES: dict[LawName, _Rules] = {
     "Normal": _Rules(None, lambda _, loc, scale: np.isfinite(loc) & is_weight(scale), _normal),
     "Gamma": _GAMMA,
     "LogGamma": _GAMMA,
+    "Beta": _Rules(None, _beta_valid, _beta),
+    "TruncatedNormal": _Rules(FLOAT64, truncated_normal.valid, truncated_normal.draw),
 }
 
 
 def _parameters(law: Law, shape: tuple[int, ...], piece: slice) -> list[np.ndarray]:
     dtype = _RULES[law.name].parameter
-    return [read(value, shape, piece, law.precision if dtype is None else dtype) for value in (law.first, law.second)]
+    return [read(value, shape, piece, law.precision if dtype is None else dtype) for value in law.parameters]
 
 
 def find_invalid(law: Law, shape: tuple[int, ...]) -> int | None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._dtypes import DType
+from .. import qr
 
 
 class HostMemory:
@@ -38,3 +39,6 @@ class HostMemory:
 
     def assign(self, target: np.ndarray, source: np.ndarray) -> None:
         np.copyto(target, source)
+
+    def orthonormal(self, matrix: np.ndarray, gain: float, dtype: DType) -> np.ndarray:
+        return qr.orthonormal(np, matrix, gain, dtype)

@@ -52,11 +52,21 @@ def philox(out: np.ndarray, counters: np.ndarray, keys: np.ndarray) -> None:
         flat[calls] = rounds(halves[0::2], halves[1::2], key.reshape(-1, 2).T)
 
 
+def _identities(seeds: np.ndarray, tag: int, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Philox keys and the slots' salts of the streams with these uint64 seeds and steps."""
+    identity = rounds(steps, np.uint64(tag), np.stack([seeds & _LOW, seeds >> _HALF]))
+    return identity[:, :2].T.astype(UINT64), identity.view(UINT64)[:, 1]
+
+
 @functools.lru_cache(maxsize=16)
-def _identity(stream: Stream) -> tuple[np.ndarray, np.uint64]:
-    seed = np.array([[stream.seed & 0xFFFFFFFF], [stream.seed >> 32]], UINT64)
-    identity = rounds(np.array([stream.step], UINT64), np.uint64(stream.tag), seed)[0]
-    return identity[:2, None].astype(UINT64), identity.view(UINT64)[1]
+def _identity(stream: Stream) -> tuple[np.ndarray, np.ndarray]:
+    return _identities(np.array([stream.seed], UINT64), stream.tag, np.array([stream.step], UINT64))
+
+
+def first_words(seeds: np.ndarray, tag: int, steps: np.ndarray) -> np.ndarray:
+    """The words at position 0 of many streams."""
+    keys, salts = _identities(seeds, tag, steps)
+    return rounds(np.zeros_like(salts), salts, keys)
 
 
 def words(stream: Stream, index: np.ndarray, slot: Any) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..._dtypes import DType
+from ..._dtypes import FLOAT16, DType
 from ..interface import Stream
 from .elementary import logarithm, octant_cosine, octant_sine
-from .formats import bits, format_of, signed_bits
+from .formats import bits, convert, format_of, from_bits, signed_bits
 from .philox import four
 
-LOG_SHIFT = 60
+LOG_SHIFT, GAMMA_SLOTS = 60, 256
 _GAMMA_RETRIES = 32
 
 
@@ -57,18 +57,18 @@ def _gamma_attempt(d: np.ndarray, normal: np.ndarray, words: np.ndarray) -> tupl
     return y * y * y * d, slack
 
 
-def gamma_parts(stream: Stream, groups: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def gamma_parts(stream: Stream, groups: np.ndarray, shape: np.ndarray, slot: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The core and slack of four draws for each group. `shape` has one value, or one for each draw."""
     real = shape.dtype
     d = shape + np.array([-1 / 3, 2 / 3], real).take((shape < 1).view(np.int8))
-    first_normals = normals(four(stream, groups, 0, real), real)
-    core, slack = _gamma_attempt(d, first_normals, four(stream, groups, 1, real).reshape(-1))
+    first_normals = normals(four(stream, groups, slot, real), real)
+    core, slack = _gamma_attempt(d, first_normals, four(stream, groups, slot + 1, real).reshape(-1))
     d = np.broadcast_to(d, core.shape)
     rejected = np.flatnonzero(~(slack < 0))
     for retry in range(_GAMMA_RETRIES):
         if not rejected.size:
             break
-        fresh = four(stream, groups[rejected // 4], (2 + 4 * retry + rejected % 4).astype(np.uint64), real)
+        fresh = four(stream, groups[rejected // 4], (slot + 2 + 4 * retry + rejected % 4).astype(np.uint64), real)
         core[rejected], slack[rejected] = _gamma_attempt(d[rejected], normals(fresh[:, :2], real)[::2], fresh[:, 2])
         rejected = rejected[~(slack[rejected] < 0)]
     return core, slack
@@ -82,3 +82,7 @@ def shifted_boost(slack: np.ndarray, shape: np.ndarray) -> np.ndarray:
 
 def shifted_log_gamma(core: np.ndarray, slack: np.ndarray, shape: np.ndarray) -> np.ndarray:
     return logarithm(core) * 2.0**-LOG_SHIFT + shifted_boost(slack, shape)
+
+
+def least_share(dtype: DType, real: DType) -> np.ndarray:
+    return convert(from_bits(1 if dtype == FLOAT16 else 1 << format_of(dtype).mantissa, dtype), real)

@@ -1,0 +1,37 @@
+"""Launch plans for logit_peaks.cu and sample_logits.cu."""
+
+import numpy as np
+
+from ..._dtypes import UINT64, UNSIGNED, wide
+from ..interface import Array, Sampling, Stream
+from .gpu import WARP, WIDE_BLOCK, Gpu, ceil_div, operand, stream_arguments
+from .sources import module
+
+_TILE = 256
+# One warp takes a row of this many tiles or fewer.
+_SHORT_ROW = 8
+_OPERANDS = ("TEMPERATURE", "TOP_K", "TOP_P", "MIN_P", "SEEDS", "STEPS")
+
+
+def logit_peaks(gpu: Gpu, logits: Array) -> Array:
+    rows, length = logits.shape
+    peaks = gpu.memory.empty((rows, ceil_div(length, _TILE)), UNSIGNED[wide(logits.dtype).itemsize])
+    kernels = module("logit_peaks", IN=logits.dtype)
+    gpu.launch(kernels, "logit_peaks", gpu.blocks_for(peaks.size * WARP), peaks, logits, rows, length)
+    return peaks
+
+
+def find_bad_row(gpu: Gpu, peaks: Array) -> int | None:
+    kernels = module("logit_peaks", IN=np.dtype(f"f{peaks.itemsize}"))
+    return gpu.first_bad(kernels, "find_bad_row", peaks.shape[0], 1, peaks, *peaks.shape)
+
+
+def sample_logits(
+    gpu: Gpu, out: Array, logits: Array, peaks: Array, options: Sampling, stream: Stream, first_row: int
+) -> None:
+    types, operands = zip(*[operand(gpu.memory, 0 if v is None else v, out.shape) for v in options], strict=True)
+    threads, seeded = WARP if peaks.shape[1] <= _SHORT_ROW else WIDE_BLOCK, int(options.seeds is not None)
+    macros = dict(zip(_OPERANDS, types, strict=True))
+    kernels = module("sample_logits", IN=logits.dtype, THREADS=threads, ROW_SEEDS=seeded, **macros)
+    args = (out, gpu.memory.empty(peaks.shape, UINT64), logits, peaks, logits.shape[1], *operands, np.uint64(first_row))
+    gpu.launch(kernels, "sample_logits", out.size, *args, *stream_arguments(stream), threads=threads)

@@ -1,0 +1,65 @@
+"""Draws from logits, with the integer masses of sample_logits.cu. Its cuts are found here by sorting."""
+
+import numpy as np
+
+from ..._dtypes import FLOAT64, INT64, UINT64, wide
+from ..interface import Operand, Sampling, Stream
+from .chunks import CHUNK, indices, read, slices
+from .elementary import exponential
+from .formats import convert, is_weight
+from .philox import first_words, multiply_high, words
+
+
+def logit_peaks(logits: np.ndarray) -> np.ndarray:
+    peaks = np.empty(len(logits), wide(logits.dtype))
+    for batch in slices(len(logits), 2 * CHUNK // logits.shape[1]):
+        peaks[batch] = convert(logits[batch], peaks.dtype).max(1)
+    return peaks
+
+
+def find_bad_row(peaks: np.ndarray) -> int | None:
+    return None if np.isfinite(peaks).all() else int(np.isfinite(peaks).argmin())
+
+
+def _draw(x: np.ndarray, peak: np.ndarray, options: Sampling, word: np.ndarray) -> np.ndarray:
+    (rows, length), real, largest = x.shape, x.dtype, np.finfo(x.dtype).max
+    coldness = convert((1 / np.abs(options.temperature)).clip(2.0**-126, largest), real)
+    row, unit = np.arange(rows), 2.0 ** (63 - length.bit_length())
+    floor = np.where(options.temperature == 0, peak, -largest)
+    limited = (options.top_k > 0) & (options.top_k < length)
+    if limited.any() or (options.top_p < 1).any():
+        descending = np.sort(x)[:, ::-1]
+        floor = np.maximum(floor, descending[row, (options.top_k * limited) - 1])
+        descending = descending[:, : max(1, int((descending >= floor[:, None]).sum(1).max()))]
+        shares = exponential((descending - peak[:, None]) * coldness[:, None]) * (descending >= floor[:, None])
+        running = (shares * unit).astype(INT64).cumsum(1)
+        needed = np.maximum((options.top_p * running[:, -1]).astype(INT64), 1)
+        reached = running >= needed[:, None]
+        floor = np.where((options.top_p < 1) & reached[:, -1], descending[row, reached.argmax(1)], floor)
+
+    kept = np.flatnonzero(x >= floor[:, None])
+    owner = kept // length
+    shares = exponential((x.reshape(-1)[kept] - peak[owner]) * coldness[owner])
+    masses = np.zeros(x.shape, INT64)
+    masses.reshape(-1)[kept] = shares * (shares >= convert(options.min_p, real)[owner]) * unit
+    sums = masses.cumsum(1, out=masses).view(UINT64)
+    return (sums > multiply_high(word * (options.temperature != 0), sums[:, -1])[:, None]).argmax(1)
+
+
+def sample_logits(
+    out: np.ndarray, logits: np.ndarray, peaks: np.ndarray, options: Sampling, stream: Stream, first_row: int
+) -> None:
+    for batch in slices(len(out), 2 * CHUNK // logits.shape[1]):
+        count, given = batch.stop - batch.start, [0 if value is None else value for value in options]
+        each: list[Operand] = [
+            np.broadcast_to(read(value, out.shape, batch, dtype), count)
+            for value, dtype in zip(given, (FLOAT64, INT64, FLOAT64, FLOAT64, UINT64, UINT64), strict=True)
+        ]
+        temperature, top_k, top_p, min_p, seeds, steps = each
+        if options.seeds is None:
+            drawn = words(stream, indices(first_row + batch.start, count), 0)
+        else:
+            drawn = first_words(seeds, stream.tag, steps)
+        valid = is_weight(temperature) & (top_k >= 0) & (top_p > 0) & (top_p <= 1) & (min_p >= 0) & (min_p <= 1)
+        tokens = _draw(convert(logits[batch], peaks.dtype), peaks[batch], Sampling(*each), drawn.view(UINT64)[:, 0])
+        out[batch] = np.where(valid & np.isfinite(peaks[batch]), tokens, -1)
