@@ -37,7 +37,7 @@ def verify(machine: Cpu, row: Row) -> None:
 
 
 def measure(machine: Cpu, row: Row, with_peers: bool) -> dict[str, Any]:
-    if machine.backend != "numpy":
+    if machine.backend != "numpy" and row.exact:
         verify(machine, row)
     inputs = [row.inputs(row.n)]
     size = sum(tensor.nbytes for tensor in inputs[0])

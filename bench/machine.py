@@ -22,7 +22,7 @@ class Cpu:
     _seconds = 1.5
 
     def array(self, tensor: Any) -> Any:
-        return tensor.numpy()
+        return tensor.view(torch.int16).numpy().view("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
 
     def wait(self) -> None:
         pass
@@ -68,6 +68,8 @@ class Gpu(Cpu):
         self.xp = cupy
 
     def array(self, tensor: Any) -> Any:
+        if tensor.dtype == torch.bfloat16:
+            return self.xp.from_dlpack(tensor.view(torch.int16)).view("bfloat16")
         return self.xp.from_dlpack(tensor)
 
     def wait(self) -> None:

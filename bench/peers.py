@@ -20,7 +20,7 @@ class TimedElsewhere(float):
     """Returned by a peer that runs in another process: its own time in ms."""
 
 
-def _pytorch(function: Callable[..., Any], gpu: bool) -> Peers:
+def pytorch(function: Callable[..., Any], gpu: bool) -> Peers:
     compiled = torch.compile(function, dynamic=False) if gpu else None
     eager: Peers = {"PyTorch": lambda _, *tensors: function(*tensors)}
     return eager | ({"PyTorch compiled": lambda _, *tensors: compiled(*tensors)} if compiled else {})
@@ -49,11 +49,53 @@ def round_to_bfloat16(gpu: bool) -> Peers:
 
         return _fp32_to_bf16_sr(x)
 
-    return _pytorch(add_noise, gpu) | ({} if gpu else {"torchao": torchao})
+    return pytorch(add_noise, gpu) | ({} if gpu else {"torchao": torchao})
 
 
 def round_to_int8(gpu: bool) -> Peers:
-    return _pytorch(lambda x: (x + torch.rand_like(x)).floor_().clamp_(-128, 127).to(torch.int8), gpu)
+    return pytorch(lambda x: (x + torch.rand_like(x)).floor_().clamp_(-128, 127).to(torch.int8), gpu)
+
+
+def stochastic_add(gpu: bool, dtype: str) -> Peers:
+    wide, words, dropped = (torch.float64, torch.int64, 29) if dtype == "float32" else (torch.float32, torch.int32, 16)
+
+    def add(x: Any, update: Any) -> Any:
+        exact = x.to(wide).add_(update, alpha=-0.01).view(words)
+        return ((exact + torch.randint_like(exact, 2**dropped)) & -(2**dropped)).view(wide).to(x.dtype)
+
+    return pytorch(add, gpu)
+
+
+def to_mxfp8(gpu: bool) -> Peers:
+    def quantize(x: Any) -> Any:
+        blocks = x.view(-1, 32).float()
+        scales = ((blocks.abs().amax(1, keepdim=True).view(torch.int32) >> 23) - 8).clamp_(min=1)
+        codes = (blocks / (scales << 23).view(torch.float32)).clamp_(-448, 448).to(torch.float8_e4m3fn)
+        return codes, scales.to(torch.uint8)
+
+    return pytorch(quantize, gpu)
+
+
+def scatter_add(binned: Any, packed: Any) -> Any:
+    both = (packed[:, 1].long() << 32) + packed[:, 0]
+    sums = torch.zeros(255, 32, dtype=torch.int64, device=binned.device)
+    return sums.scatter_add_(0, binned.long(), both[:, None].expand(-1, 32))
+
+
+def sample_logits(top_k: int | None, top_p: float) -> Peers:
+    def draw(ordered: Any, tokens: Any) -> Any:
+        weights = ordered[:, :top_k].softmax(1)
+        weights *= weights.cumsum(1) - weights < top_p
+        return tokens.gather(1, (weights / torch.empty_like(weights).exponential_()).argmax(1, keepdim=True))
+
+    peers: Peers = {"PyTorch sort": lambda _, x: draw(*x.sort(1, descending=True))}
+    return peers | ({"PyTorch topk": lambda _, x: draw(*x.topk(top_k))} if top_k else {})
+
+
+def prepared_draws(machine: Cpu) -> Peers:
+    sums = torch.rand(10**6, device=machine.name).cumsum(0)
+    sums /= sums[-1].item()
+    return {"PyTorch searchsorted": lambda n: torch.searchsorted(sums, torch.rand(n, device=machine.name))}
 
 
 def plain_law(machine: Cpu, law: str) -> Peers:
@@ -114,7 +156,7 @@ def discretize(gpu: bool) -> Peers:
         rounded = (h + torch.rand_like(h), g + torch.rand_like(g).copysign(g))
         return torch.stack([values.to(torch.int8) for values in rounded], 1)
 
-    return _pytorch(codes, gpu)
+    return pytorch(codes, gpu)
 
 
 def mxnet_entropy(_: int, counts: Any, edges: Any) -> TimedElsewhere:

@@ -32,6 +32,8 @@ class Row:
     item_bytes: float = 0
     # "copy" is a share of the copy bandwidth, "ms" a time, and any other key a speed-up over that peer.
     targets: dict[str, float] = dataclasses.field(default_factory=dict)
+    # Whether the result must have the reference's bits.
+    exact: bool = True
 
 
 def _power(n: int) -> str:
@@ -91,6 +93,7 @@ def _elementwise(machine: Cpu) -> Iterator[Row]:
     for initializer, peer in (
         (gk.init.Xavier("uniform"), torch.nn.init.xavier_uniform_),
         (gk.init.MSRAPrelu(), torch.nn.init.kaiming_normal_),
+        (gk.init.TruncatedNormal(1.0), torch.nn.init.trunc_normal_),
         (gk.init.Constant(0.5), functools.partial(torch.nn.init.constant_, val=0.5)),
         (gk.init.Bilinear(), peers.bilinear),
     ):
@@ -103,6 +106,93 @@ def _elementwise(machine: Cpu) -> Iterator[Row]:
             4,
             {"fastest": 1} if gpu else {},
         )
+    yield Row(
+        "Orthogonal, 1,024 x 1,024",
+        2**20,
+        lambda n: (torch.empty(n // 1024, 1024, device=device),),
+        lambda _, __, w: gk.init.Orthogonal()("weight", w, rng=KEY),
+        {"PyTorch (float32)": lambda _, w: torch.nn.init.orthogonal_(w)},
+        exact=False,
+    )
+
+
+def _quantization(machine: Cpu) -> Iterator[Row]:
+    gpu, device, rounding = machine.name == "cuda", machine.name, gk.rounding
+    n = 2**28 if gpu else 2**24
+    fused = {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1} if gpu else {}
+
+    def normals(dtype: Any, count: int, n: int) -> tuple[Any, ...]:
+        return tuple(torch.randn(n, device=device, dtype=dtype) for _ in range(count))
+
+    def blocks(format: str, stochastic: bool, _: int, check: bool, x: Any) -> Any:
+        return rounding.quantize_blocks(x, format, stochastic=stochastic, rng=KEY, check=check).codes
+
+    for dtype, size in (("float32", 4), ("bfloat16", 2)):
+        yield Row(
+            f"stochastic_add, {_power(n)} {dtype}",
+            n,
+            functools.partial(normals, getattr(torch, dtype), 2),
+            lambda _, check, x, update: rounding.stochastic_add(x, update, -0.01, rng=KEY, check=check),
+            peers.stochastic_add(gpu, dtype),
+            3 * size,
+            fused,
+        )
+    yield Row(
+        f"quantize to int8, {_power(n)}",
+        n,
+        functools.partial(normals, torch.float32, 1),
+        lambda _, check, x: rounding.quantize(x, 0.03, check=check),
+        peers.pytorch(lambda x: (x / 0.03).round_().clamp_(-128, 127).to(torch.int8), gpu),
+        5,
+        fused,
+    )
+    yield Row(
+        f"dequantize from int8, {_power(n)}",
+        n,
+        lambda n: (torch.randint(127, (n,), dtype=torch.int8, device=device),),
+        lambda _, check, codes: rounding.dequantize(codes, 0.03, check=check),
+        peers.pytorch(lambda codes: codes * 0.03, gpu),
+        5,
+    )
+    for format, item_bytes in (("mxfp8", 3 + 1 / 32), ("mxfp4", 2.5 + 1 / 32), ("nvfp4", 4.5 + 1 / 16)):
+        for stochastic in (False, True):
+            yield Row(
+                f"quantize_blocks to {format}{', stochastic' * stochastic}, {_power(n)} bfloat16",
+                n,
+                functools.partial(normals, torch.bfloat16, 1),
+                functools.partial(blocks, format, stochastic),
+                peers.to_mxfp8(gpu) if (format, stochastic) == ("mxfp8", False) else {},
+                item_bytes,
+                {"copy": 0.7} if gpu else {},
+            )
+    yield Row(
+        f"dequantize_blocks from mxfp4, {_power(n)}",
+        n,
+        lambda n: tuple(torch.randint(250, (n // k,), dtype=torch.uint8, device=device) for k in (2, 32)),
+        lambda n, _, *stored: rounding.dequantize_blocks(rounding.Blocks(*stored[:2], None, "mxfp4", (n,)), "bfloat16"),
+        {},
+        2.5 + 1 / 32,
+    )
+
+
+def _logits(machine: Cpu) -> Iterator[Row]:
+    gpu = machine.name == "cuda"
+
+    def row(rows: int, top_k: int | None, targets: dict[str, float]) -> Row:
+        return Row(
+            f"sample_logits, {rows} x 128,256, {f'top_k {top_k} and ' if top_k else ''}top_p 0.9",
+            rows,
+            lambda n: (3 * torch.randn(n, 128_256, device=machine.name),),
+            lambda _, check, x: gk.random.sample_logits(x, top_k=top_k, top_p=0.9, rng=KEY, check=check),
+            peers.sample_logits(top_k, 0.9),
+            4 * 128_256,
+            targets,
+        )
+
+    # FlashInfer's published times, on a B200.
+    for rows, ms in ((1, 0.057), (32, 0.068), (256, 0.122)) if gpu else ((32, 0),):
+        yield row(rows, 50, {"PyTorch sort": 5, "ms": ms} if gpu else {})
+    yield row(32, None, {})
 
 
 def _shaped(machine: Cpu) -> Iterator[Row]:
@@ -120,6 +210,14 @@ def _shaped(machine: Cpu) -> Iterator[Row]:
         peers.gamma(machine),
         8,
         targets,
+    )
+    yield Row(
+        f"beta, {_power(n)} shapes in (0.1, 5)",
+        n,
+        functools.partial(shapes, 1),
+        lambda _, check, shape: gk.random.beta(shape, 2.0, rng=KEY, check=check),
+        {"PyTorch": lambda _, shape: torch.distributions.Beta(shape, 2.0, validate_args=False).sample()},
+        8,
     )
     for length in (4, 64, 4096) if gpu else (64,):
         yield Row(
@@ -146,6 +244,15 @@ def _multinomial(machine: Cpu) -> Iterator[Row]:
             targets,
         )
 
+    prepared = functools.cache(lambda _: gk.random.Categorical(gk.random.uniform(size=10**6, rng=0)))
+    yield Row(
+        "Categorical.sample, 10^7 draws from 10^6",
+        10**7,
+        _nothing,
+        lambda n, _: prepared(gk.backend()).sample(n, rng=KEY),
+        peers.prepared_draws(machine),
+        8,
+    )
     if machine.name == "cpu":
         yield row(256, 50_257, 2, True, {"fastest": 1 / 6})
         yield row(256, 50_257, 64, False, {"fastest": 1 / 3})
@@ -232,6 +339,20 @@ def _boosting(machine: Cpu) -> Iterator[Row]:
         {"copy": 0.8} if gpu else {},
     )
     yield Row(
+        f"feature_histograms, 10^{6 + gpu} x 32, 255 bins",
+        10 ** (6 + gpu),
+        lambda n: (
+            torch.randint(255, (n, 32), dtype=torch.uint8, device=device),
+            torch.randint(3, (n, 2), dtype=torch.int8, device=device),
+        ),
+        lambda _, check, binned, packed: gk.boosting.feature_histograms(
+            binned, gk.boosting.DiscretizedGradients(packed, 1.0, 1.0, 4), 255, check=check
+        ),
+        peers.pytorch(peers.scatter_add, gpu),
+        34,
+        {"fastest": 5} if gpu else {},
+    )
+    yield Row(
         f"leaf_outputs, {_power(n)} rows, 255 leaves",
         n,
         lambda n: (*gradients(n), torch.randint(255, (n,), dtype=torch.int32, device=device)),
@@ -250,7 +371,11 @@ def _boosting(machine: Cpu) -> Iterator[Row]:
 
 
 def rows(machine: Cpu) -> list[Row]:
-    return [row for family in (_elementwise, _shaped, _multinomial, _calibration, _boosting) for row in family(machine)]
+    return [
+        row
+        for family in (_elementwise, _quantization, _shaped, _multinomial, _logits, _calibration, _boosting)
+        for row in family(machine)
+    ]
 
 
 def tiny_calls(xp: Any) -> dict[str, Callable[[], Any]]:
@@ -258,6 +383,8 @@ def tiny_calls(xp: Any) -> dict[str, Callable[[], Any]]:
     x, matrix = xp.ones(64, "float32"), xp.ones((4, 16), "float32")
     return {
         "stochastic_round": lambda: gk.rounding.stochastic_round(x, "bfloat16", rng=KEY, check=False),
+        "stochastic_add": lambda: gk.rounding.stochastic_add(x, x, -0.1, rng=KEY, out=x, check=False),
+        "sample_logits": lambda: gk.random.sample_logits(matrix, top_k=5, top_p=0.9, rng=KEY, check=False),
         "normal": lambda: gk.random.normal(size=64, rng=KEY, check=False),
         "gamma": lambda: gk.random.gamma(x, rng=KEY, check=False),
         "dirichlet": lambda: gk.random.dirichlet(matrix, rng=KEY, check=False),
