@@ -1,8 +1,8 @@
 """Low-precision numerics and sampling on the GPU, with the same bits on every device."""
 
-from . import boosting, calibration, init, random, rounding
+from . import boosting, calibration, init, onnx, random, rounding
 from ._keys import Generator, Key
 from .backends import backend, use_backend
 
 __version__ = "0.1.0"
-__all__ = ["Generator", "Key", "backend", "boosting", "calibration", "init", "random", "rounding", "use_backend"]
+__all__ = ["Generator", "Key", "backend", "boosting", "calibration", "init", "onnx", "random", "rounding", "use_backend"]

@@ -6,7 +6,7 @@ import tempfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -30,11 +30,22 @@ def staged(path: PathName) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def reading(source: object) -> Iterator[None]:
-    """Turns what bad content raises into a ValueError that starts with `source`."""
+def reading(source: object, *, keep_type: bool = False) -> Iterator[None]:
+    """Turns what bad content raises into a ValueError that starts with `source`.
+
+    With `keep_type` a TypeError stays one, for a source that is an argument.
+    """
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, tokenize.TokenError, NotImplementedError) as error:
         raise ValueError(f"{source}: the file is truncated or damaged ({error})") from error
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{source}: {error}") from error
+        kind = TypeError if keep_type and isinstance(error, TypeError) else ValueError
+        raise kind(f"{source}: {error}") from error
+
+
+def require_distinct(output: PathName, inputs: Iterable[PathName]) -> None:
+    """Refuses an output that is one of the inputs, under whatever name or link."""
+    for source in inputs if os.path.exists(output) else ():
+        if os.path.samefile(output, source):
+            raise ValueError(f"{output}: writing here would overwrite the input {source}; choose another name")

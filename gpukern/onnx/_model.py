@@ -1,0 +1,181 @@
+"""A working copy of the user's model: reading it, preparing it for the quantizer, and running it."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from onnx import external_data_helper, version_converter
+
+from .. import _arguments as arguments
+from .._files import PathName, reading
+from ._inputs import Input
+
+Level = onnxruntime.GraphOptimizationLevel
+# Smaller tensors stay in the graph, where shape inference can read them.
+_EXTERNAL_BYTES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The weights lie in `folder`, so `proto` is cheap to copy and is under protobuf's 2 GiB at any model size."""
+
+    name: str
+    proto: onnx.ModelProto
+    folder: Path
+    # The user's own files, which are only ever read.
+    files: tuple[Path, ...]
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {value.name: _declared(self.name, value) for value in self.proto.graph.input}
+
+    def written(self, proto: onnx.ModelProto | None = None) -> Path:
+        """Puts the graph, or a variant of it, beside the weights."""
+        path = self.folder / "graph.onnx"
+        onnx.save(self.proto if proto is None else proto, path)
+        return path
+
+
+@contextlib.contextmanager
+def failing_as(context: str) -> Iterator[None]:
+    """ONNX's and ONNX Runtime's errors share no base class, and run to many lines."""
+    try:
+        yield
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", str(error))
+        raise ValueError(f"{context}: {' '.join(cause.split()) or type(error).__name__}") from error
+
+
+def start_session(path: Path, context: str, level: Any = Level.ORT_ENABLE_ALL, optimized: Path | None = None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = level
+    # Errors come as exceptions; logged too, they would be printed twice.
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    # Between runs NumPy needs the cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if optimized:
+        options.optimized_model_filepath = str(optimized)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
+    with failing_as(context):
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def run(session: Any, names: list[str], feed: dict[str, Any], context: str) -> list[Any]:
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    with failing_as(context):
+        return session.run(names, feed, options)
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The bodies of If, Loop and Scan, at any depth."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield body
+                yield from graphs_in(body)
+
+
+def save(proto: onnx.ModelProto, path: Path, weights: str | None) -> None:
+    """With `weights`, the large initializers move out of `proto` into a file of that name beside `path`."""
+    for tensor in proto.graph.initializer if weights else ():
+        if len(tensor.raw_data) >= _EXTERNAL_BYTES:
+            external_data_helper.set_external_data(tensor, str(weights))
+    onnx.save(proto, path, "protobuf")
+
+
+@contextlib.contextmanager
+def working_copy(source: PathName | onnx.ModelProto) -> Iterator[Model]:
+    if not isinstance(source, str | os.PathLike | onnx.ModelProto):
+        raise TypeError(f"model must be a path or an onnx.ModelProto, got {arguments.describe(source)}")
+    name = "model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
+    with tempfile.TemporaryDirectory(prefix="gpukern-") as scratch:
+        path = Path(scratch) / "graph.onnx"
+        with reading(name):
+            files = _copy(source, path)
+        yield Model(name, onnx.load(path, load_external_data=False), path.parent, files)
+
+
+def _copy(source: PathName | onnx.ModelProto, path: Path) -> tuple[Path, ...]:
+    proto, files = onnx.ModelProto(), []
+    if isinstance(source, onnx.ModelProto):
+        proto.CopyFrom(source)
+    else:
+        files.append(Path(source))
+        try:
+            proto.ParseFromString(files[0].read_bytes())
+        except DecodeError:
+            raise ValueError("this is not an ONNX model, or it is truncated") from None
+    if not (proto.graph.node and proto.opset_import):
+        raise ValueError("this is not an ONNX model, or it is truncated: it has no nodes or no opset")
+    for graph in (proto.graph, *graphs_in(proto.graph)):
+        for tensor in (*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)):
+            if external_data_helper.uses_external_data(tensor):
+                if not files:
+                    raise ValueError("its weights are in external files that were not loaded; pass the model's path")
+                files.append(_load_external(tensor, files[0].parent))
+    # Old exporters list the weights as inputs too, which would keep them from being treated as constants.
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    for value in [value for value in proto.graph.input if value.name in weights]:
+        proto.graph.input.remove(value)
+    proto.ir_version = max(proto.ir_version, 4)
+    save(proto, path, "weights.data")
+    return tuple(dict.fromkeys(files))
+
+
+def _load_external(tensor: onnx.TensorProto, folder: Path) -> Path:
+    location = external_data_helper.ExternalDataInfo(tensor).location
+    with failing_as(f"cannot read its weights from {folder / location}"):
+        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+    return folder / location
+
+
+def _declared(model: str, value: onnx.ValueInfoProto) -> Input:
+    if not value.type.HasField("tensor_type"):
+        raise ValueError(f"{model}: input {value.name!r} is not a tensor, and only tensors can be fed")
+    kind = value.type.tensor_type
+    shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param or "any" for dim in kind.shape.dim)
+    return Input(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), shape if kind.HasField("shape") else None)
+
+
+def prepared(model: Model) -> Model:
+    """The same function, in the form that the quantizer needs."""
+    proto, graph = model.proto, model.proto.graph
+    types = {tensor.data_type for tensor in graph.initializer} | {v.type.tensor_type.elem_type for v in graph.input}
+    has_half = onnx.TensorProto.FLOAT16 in types
+    # Per-channel scales came with opset 13, and float16 scales with 19.
+    needed = 19 if has_half else 13
+    opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), needed)
+    if opset < needed:
+        with failing_as(f"{model.name}: cannot convert opset {opset} to {needed}; export it at {needed} or later"):
+            proto = version_converter.convert_version(proto, needed)
+        proto.ir_version = max(proto.ir_version, onnx.helper.find_min_ir_version_for(proto.opset_import, True))
+    # The basic level folds constants and batch normalization, and writes only standard operators. It would also
+    # wrap float16 nodes in casts to float32, for the CPU's sake.
+    if not has_half:
+        domains, path = {entry.domain for entry in proto.opset_import}, model.folder / "optimized.onnx"
+        start_session(model.written(proto), f"{model.name}: ONNX Runtime cannot load it", Level.ORT_ENABLE_BASIC, path)
+        proto = onnx.load(path, load_external_data=False)
+        for entry in [entry for entry in proto.opset_import if entry.domain not in {"", *domains}]:
+            proto.opset_import.remove(entry)
+    # The quantizer knows nodes by name, which ONNX leaves optional.
+    taken: set[str] = set()
+    for node in proto.graph.node:
+        node.name = node.name or f"{node.op_type}_{node.output[0]}"
+        while node.name in taken:
+            node.name += "_"
+        taken.add(node.name)
+    return dataclasses.replace(model, proto=proto)
