@@ -5,4 +5,15 @@ from ._keys import Generator, Key
 from .backends import backend, use_backend
 
 __version__ = "0.1.0"
-__all__ = ["Generator", "Key", "backend", "boosting", "calibration", "init", "onnx", "random", "rounding", "use_backend"]
+__all__ = [
+    "Generator",
+    "Key",
+    "backend",
+    "boosting",
+    "calibration",
+    "init",
+    "onnx",
+    "random",
+    "rounding",
+    "use_backend",
+]

@@ -32,7 +32,7 @@ class Probe:
         self._session = start_session(model.written(exposed), context, Level.ORT_DISABLE_ALL)
         # ONNX Runtime knows the types behind its own operators, where ONNX's inference stops.
         found = {value.name: value.type for value in (*self._session.get_inputs(), *self._session.get_outputs())}
-        self.types = {name: _FLOATS[found[name]] for name in wanted if found[name] in _FLOATS}
+        self.types: dict[str, int] = {name: _FLOATS[found[name]] for name in wanted if found[name] in _FLOATS}
 
     def histograms(
         self, batches: NamedBatches, nonfinite: str, seen: Callable[[str, Feed], None] | None = None

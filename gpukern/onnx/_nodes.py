@@ -14,6 +14,8 @@ DEFAULT_OP_TYPES = ("Conv", "Gemm", "MatMul")
 FLOAT_OUTPUTS = ("Gemm", "MatMul")
 # Behind a Conv these stay in 8 bits, so that a convolutional network never goes back to float.
 _FOLLOWERS = {"Relu": 1, "Clip": 1, "MaxPool": 1, "Add": 2}
+# The quantizer gives their outputs the scale of their input.
+KEEP_SCALE = ("MaxPool", "AveragePool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Resize", "Slice")
 _QUANTIZED = {"DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "MatMulNBits"}
 
 

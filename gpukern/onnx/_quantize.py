@@ -65,6 +65,10 @@ def write_int8(
 
         histograms = probe.histograms(batches, "raise", sample.add)
         del probe
+        for node in nodes:
+            # The quantizer would fit the next bias to a scale that it does not use, and overflow int32.
+            if node.op_type in _nodes.KEEP_SCALE and node.input[0] in histograms:
+                histograms[node.output[0]] = histograms[node.input[0]]
         ranges = _ranges({name: histograms[name] for name in types}, recipe)
         weights = _write(_quantized(model, nodes, ranges, types), draft)
         outputs, compared, poor = compare(original, draft, sample.batches if held_out is None else held_out)

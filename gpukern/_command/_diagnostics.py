@@ -1,15 +1,11 @@
-"""The `gpukern` command."""
-
-import argparse
-import sys
-from collections.abc import Sequence
+"""`gpukern info` and `gpukern selftest`."""
 
 import numpy as np
 
-from . import __version__, _nvml, _selftest
-from ._keys import STREAM_VERSION
-from .backends import backend, use_backend, why_chosen
-from .backends.cuda import runtime
+from .. import __version__, _nvml, _selftest
+from .._keys import STREAM_VERSION
+from ..backends import backend, use_backend, why_chosen
+from ..backends.cuda import runtime
 
 
 def info() -> int:
@@ -42,20 +38,3 @@ def selftest() -> int:
                 print(f"MISMATCH {case}: got {got}, pinned {pinned.get(case)}")
     print(f"{name}: {len(cases) - mismatches} of {len(cases)} results match stream version {STREAM_VERSION}")
     return 1 if mismatches else 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="gpukern", epilog="GPUKERN_BACKEND=cuda or numpy forces a backend.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="command")
-    for command in (info, selftest):
-        commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__).set_defaults(
-            run=command
-        )
-    run = parser.parse_args(argv).run
-    try:
-        backend()
-    except (RuntimeError, ValueError) as error:
-        print(f"gpukern: {error}", file=sys.stderr)
-        return 2
-    return int(run())

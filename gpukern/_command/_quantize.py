@@ -1,0 +1,124 @@
+"""`gpukern quantize`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import _arguments as arguments
+from .._files import reading
+from ..calibration._streaming import METHODS
+from ..onnx._api import opened
+from ..onnx._inputs import Feed, Input, require_names, require_shape
+from ._arrays import Stored, find, groups_in
+from ._calibrate import add_search_arguments
+from ._terminal import Progress, progress_over
+
+# A token becomes thousands of activations, so the default batch is small: one picture, or a few sentences.
+BATCH_VALUES = 2**12
+
+
+def _comma_separated(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "An .npz file holds an array for each input of the model. A model with one input also takes .npy."
+    add = parser.add_argument
+    files: dict[str, Any] = {"nargs": "+", "action": "extend", "type": Path, "metavar": "PATH"}
+    add("model", type=Path, metavar="MODEL.onnx")
+    add("--data", required=True, **files, help="typical inputs: .npy or .npz files, or folders of them")
+    add("-o", "--output", required=True, type=Path, metavar="OUT.onnx", help="the int8 model to write")
+    add("--method", choices=METHODS, default="percentile", help="how to clip (default: percentile)")
+    add_search_arguments(parser)
+    add("--op-types", nargs="+", action="extend", metavar="OP", help="default: MatMul, Gemm, and Conv with followers")
+    add("--exclude", nargs="+", action="extend", default=[], metavar="NODE", help="nodes to leave in float")
+    add("--compare-on", **files, help="other inputs for the report (default: some of --data)")
+    add("--batch-size", type=int, metavar="N", help="rows of axis 0 to run at once; 0 runs each file whole")
+    add("--json", action="store_true", dest="as_json", help="print the report as JSON, with each tensor's range")
+
+
+def quantize(
+    model: Path,
+    data: list[Path],
+    output: Path,
+    op_types: list[str] | None,
+    compare_on: list[Path] | None,
+    batch_size: int | None,
+    as_json: bool,
+    **recipe: Any,
+) -> int:
+    """Write an ONNX model in int8, and compare its outputs with the float model's."""
+    if batch_size is not None:
+        arguments.integer("--batch-size", batch_size)
+    files, held_out = find(data), find(compare_on or [])
+    op_types = None if op_types is None else _comma_separated(",".join(op_types))
+    with opened(model) as source, progress_over([*files, *held_out]) as progress:
+        from ..onnx._quantize import Recipe, write_int8
+
+        # The last file's fault should not wait for the model to run on all the others.
+        progress.say("checking the data")
+        for path in (*files, *held_out):
+            for group in groups_in(path):
+                with reading(path):
+                    _cuts(_by_input(group, source.inputs), source.inputs, batch_size)
+        report = write_int8(
+            source,
+            _batches(files, source.inputs, batch_size, progress),
+            output,
+            Recipe(op_types=op_types, **recipe),
+            _batches(held_out, source.inputs, batch_size, progress) if held_out else None,
+            [*files, *held_out],
+        )
+    print(json.dumps(report.to_dict(), indent=2) if as_json else report)
+    for message in report.warnings:
+        print(f"gpukern: warning: {message}", file=sys.stderr)
+    return 0
+
+
+def _batches(
+    files: Sequence[Path], inputs: Mapping[str, Input], batch_size: int | None, progress: Progress
+) -> Iterator[tuple[str, Feed]]:
+    for path in files:
+        for group in groups_in(path):
+            arrays = _by_input(group, inputs)
+            starts = _cuts(arrays, inputs, batch_size)
+            for start in starts or [0]:
+                rows = slice(start, start + starts.step) if starts else ...
+                source = f"{path}, in the batch from row {start}" if start else str(path)
+                yield source, {name: array[rows] for name, array in arrays.items()}
+                progress.advance(path, 1 / max(1, len(starts)))
+    progress.say("writing and comparing the int8 model")
+
+
+def _by_input(group: dict[str, Stored], inputs: Mapping[str, Input]) -> dict[str, Stored]:
+    # numpy.savez calls an array without a name arr_0.
+    if len(inputs) == 1 and list(group) in ([""], ["arr_0"]):
+        return dict(zip(inputs, group.values(), strict=True))
+    if "" in group:
+        raise ValueError(f"this is one array, but the model's inputs are {list(inputs)}; save them by name in an .npz")
+    require_names(group, inputs)
+    return group
+
+
+def _cuts(arrays: Mapping[str, Stored], inputs: Mapping[str, Input], batch_size: int | None) -> range:
+    """The first row of each batch. Empty if the arrays run whole, as axis 0 is no batch axis that they share."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    lengths = {shape[0] if shape else 0 for shape in shapes.values()}
+    declared = {shape[0] if shape else None for _, shape in inputs.values()}
+    fixed = {length for length in declared if isinstance(length, int)}
+    starts = range(0)
+    if batch_size != 0 and len(lengths) == 1 and None not in declared and (rows := lengths.pop()):
+        if not fixed:
+            values = max(1, sum(array.size for array in arrays.values()))
+            # A vector may be one signal rather than many samples.
+            if batch_size or any(len(shape) > 1 for shape in shapes.values()):
+                starts = range(0, rows, batch_size or max(1, BATCH_VALUES * rows // values))
+        elif len(declared) == 1 and rows % min(fixed) == 0:
+            starts = range(0, rows, min(fixed))
+    for name, shape in shapes.items():
+        wanted = inputs[name].shape
+        require_shape(name, shape, (f"{wanted[0]} x n", *wanted[1:]) if wanted and fixed and starts else wanted)
+    return starts
