@@ -17,7 +17,7 @@ def public(module):
 
 PUBLIC = dict(public(gk))
 # These are shown by the functions that return them.
-RESULTS = {"gpukern.boosting.DiscretizedGradients", "gpukern.boosting.LeafSums"}
+RESULTS = {"gpukern.boosting.DiscretizedGradients", "gpukern.boosting.LeafSums", "gpukern.onnx.Report"}
 
 
 @pytest.mark.parametrize("name", sorted(set(PUBLIC) - RESULTS))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import math
 import os
 import shutil
@@ -64,9 +65,9 @@ def find(paths: Sequence[Path]) -> list[Path]:
     return list(found.values())
 
 
-def groups_in(path: Path) -> Iterator[dict[str, Stored]]:
+def groups_in(path: Path, only: Sequence[str] | None = None) -> Iterator[dict[str, Stored]]:
     """An .npz file is one group, by name. An .npy file has a group for each array that was saved into it, under
-    the name "". A group can be read until the next is asked for."""
+    the name "". A group can be read until the next is asked for. `only` has patterns for the names to keep."""
     with contextlib.ExitStack() as stack, reading(path):
         file = stack.enter_context(path.open("rb"))
         start = file.read(len(npy.MAGIC_PREFIX))
@@ -78,17 +79,21 @@ def groups_in(path: Path) -> Iterator[dict[str, Stored]]:
                 yield {"": array}
         elif start.startswith(b"PK"):
             # Unpacking checks the CRCs, and makes compressed members as seekable as the rest.
-            yield _unpacked(stack.enter_context(zipfile.ZipFile(file)), stack.enter_context(tempfile.TemporaryFile()))
+            archive, scratch = stack.enter_context(zipfile.ZipFile(file)), stack.enter_context(tempfile.TemporaryFile())
+            yield _unpacked(archive, scratch, only)
         else:
             raise ValueError("this is not an .npy or .npz file" if start else "the file is empty")
 
 
-def _unpacked(archive: zipfile.ZipFile, scratch: IO[bytes]) -> dict[str, Stored]:
+def _unpacked(archive: zipfile.ZipFile, scratch: IO[bytes], only: Sequence[str] | None) -> dict[str, Stored]:
+    members = [m for m in archive.infolist() if m.filename.endswith(".npy") and not m.filename.startswith("__MACOSX/")]
+    if not members:
+        raise ValueError("this archive holds no NumPy arrays; save them with numpy.savez")
     arrays = {}
-    for member in archive.infolist():
-        if not member.filename.endswith(".npy") or Path(member.filename).name.startswith("._"):
-            continue
+    for member in members:
         name, start = member.filename.removesuffix(".npy"), scratch.seek(0, os.SEEK_END)
+        if only and not any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in only):
+            continue
         with reading(f"array {name!r}"):
             if member.flag_bits & 1:
                 raise ValueError("it is encrypted")
@@ -96,8 +101,6 @@ def _unpacked(archive: zipfile.ZipFile, scratch: IO[bytes]) -> dict[str, Stored]
                 shutil.copyfileobj(packed, scratch)
             scratch.flush()
             arrays[name] = _stored_at(scratch, start)
-    if not arrays:
-        raise ValueError("this archive holds no NumPy arrays; save them with numpy.savez")
     return arrays
 
 

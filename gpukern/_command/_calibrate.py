@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import fnmatch
 import itertools
 import json
 import math
@@ -90,13 +89,11 @@ def _histograms(
     histograms: dict[str, Histogram] = {}
     with progress_over(files) as progress:
         for path in files:
-            for group in groups_in(path):
+            for group in groups_in(path, only):
                 if "gpukern_histogram" in group:
                     raise ValueError(f"{path}: this is a saved Histogram, not data; read it with Histogram.load")
                 total = sum(array.size for array in group.values())
                 for key, array in group.items():
-                    if only and not any(key == name or fnmatch.fnmatchcase(key, name) for name in only):
-                        continue
                     own = f"{path}:{key}" if key else str(path)
                     name = own if per_file else key or (path.name if len(files) == 1 else "*.npy")
                     with reading(f"{path}: array {key!r}" if key else path):

@@ -67,8 +67,12 @@ def start_session(path: Path, context: str, level: Any = Level.ORT_ENABLE_ALL, o
     if optimized:
         options.optimized_model_filepath = str(optimized)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
+    # In a saved graph this fusion would rename the user's nodes, and turn an additive mask into a bias to quantize.
+    disabled = ["MatMulAddFusion"] if optimized else []
     with failing_as(context):
-        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=False)
+        return onnxruntime.InferenceSession(
+            path, options, ["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=disabled
+        )
 
 
 def run(session: Any, names: list[str], feed: dict[str, Any], context: str) -> list[Any]:

@@ -35,7 +35,9 @@ def choose(graph: onnx.GraphProto, op_types: Sequence[str] | None, exclude: Coll
     captured = {name for body in graphs_in(graph) for node in body.node for name in node.input}
     chosen, in_8_bits = [], set[str]()
     for node in graph.node:
-        if node.name in exclude or (node.op_type in ("Relu", "Clip") and node.input[0] in captured):
+        if node.name in exclude or _has_scaled_bias(node):
+            continue
+        if node.op_type in ("Relu", "Clip") and node.input[0] in captured:
             continue
         operands = node.input[: _FOLLOWERS.get(node.op_type, 0)]
         follows = op_types is None and operands and in_8_bits.issuperset(operands)
@@ -43,6 +45,12 @@ def choose(graph: onnx.GraphProto, op_types: Sequence[str] | None, exclude: Coll
             chosen.append(node)
             in_8_bits.update(() if node.op_type in FLOAT_OUTPUTS else node.output)
     return chosen
+
+
+def _has_scaled_bias(node: onnx.NodeProto) -> bool:
+    """The quantizer gets such a bias wrong."""
+    factors = [attribute.f for attribute in node.attribute if attribute.name in ("alpha", "beta")]
+    return node.op_type == "Gemm" and len(node.input) > 2 and any(factor != 1 for factor in factors)
 
 
 def _suggestion(name: str, known: Collection[str]) -> str:
