@@ -120,12 +120,12 @@ def test_an_encoder_keeps_its_embeddings_of_other_sentences(tmp_path, out, metho
     report = gk.onnx.quantize(path, sentences(40), out, method=method)
     assert (capfd.readouterr(), caplog.text) == (("", ""), "")
     onnx.checker.check_model(out, full_check=True)
-    assert (report.quantized, report.batches, report.warnings) == ({"MatMul": 7}, 40, ())
+    assert (report.quantized, report.batches, report.warnings) == ({"MatMul": 5}, 40, ())
     assert report.size_bytes == out.stat().st_size
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["int8.onnx", "model.onnx", "out"]
     stored = initializers(out)
     assert (stored["w1_quantized"].dtype, stored["w1_scale"].shape, "w1" in stored) == (np.int8, (64,), False)
-    assert "scores_scale" not in stored
+    assert list(report.tensors) == ["x", "sum", "active"]
 
     others = list(sentences(20, seed=1))
     exact, got = (np.concatenate([y.mean(1) for y in outputs(model, others)]) for model in (path, out))
@@ -312,6 +312,7 @@ def test_a_result_too_large_for_one_file_gets_two(out, monkeypatch):
     for _ in range(2):
         report = gk.onnx.quantize(model, rows(), out.name)
     assert sorted(path.name for path in out.parent.iterdir()) == ["int8.onnx", "int8.onnx.data"]
+    assert len({path.stat().st_mode for path in out.parent.iterdir()}) == 1
     assert report.size_bytes == sum(path.stat().st_size for path in out.parent.iterdir())
     assert sqnr(model, out, rows()) > 30
 
@@ -361,7 +362,7 @@ def test_a_bad_batch_is_named_and_the_old_output_stays(out, model, batch, error,
         ({"op_types": ["Matmul"]}, ValueError, "did you mean 'MatMul'"),
         ({"op_types": ["Conv"]}, ValueError, "no float32 or float16 Conv node"),
         ({"exclude": ["nothing"]}, ValueError, "no node of the model"),
-        ({"model": layer("double")}, ValueError, "no float32 or float16 Conv or Gemm or MatMul node"),
+        ({"model": layer("double")}, ValueError, "no float32 or float16 Conv, Gemm or weighted MatMul node"),
         ({"model": b"bytes"}, TypeError, "model must be a path"),
         ({"model": __file__}, ValueError, "test_onnx.py: this is not an ONNX model"),
         ({"model": one_node("y = Unknown(x)")}, ValueError, "ONNX Runtime cannot load it.*Unknown"),

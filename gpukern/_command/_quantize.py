@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=Path, metavar="OUT.onnx", help="the int8 model to write")
     add("--method", choices=METHODS, default="percentile", help="how to clip (default: percentile)")
     add_search_arguments(parser)
-    add("--op-types", nargs="+", action="extend", metavar="OP", help="default: MatMul, Gemm, and Conv with followers")
+    add("--op-types", nargs="+", action="extend", metavar="OP", help="quantize every node of these operators")
     add("--exclude", nargs="+", action="extend", default=[], metavar="NODE", help="nodes to leave in float")
     add("--compare-on", **files, help="other inputs for the report (default: some of --data)")
     add("--batch-size", type=int, metavar="N", help="rows of axis 0 to run at once; 0 runs each file whole")

@@ -56,9 +56,9 @@ def quantize(
     """Calibrates as `calibrate` does, and writes a QDQ model to `output`, whole or not at all.
 
     Weights become int8, per channel. An activation becomes uint8 over [max(min, -t), min(max, t)], where t is
-    `Histogram.threshold` with `method`, `percentile` and `max_clipped`. By default the inputs of MatMul and Gemm
-    are quantized, and each Conv with the Relu, Clip, Add and MaxPool nodes that follow it. `op_types` names other
-    operators instead, and `exclude` names nodes to leave in float.
+    `Histogram.threshold` with `method`, `percentile` and `max_clipped`. By default it quantizes the inputs of each
+    Gemm and of each MatMul with a weight, and each Conv with the Relu, Clip, Add and MaxPool nodes that follow it.
+    `op_types` takes every node of those operators instead, and `exclude` names nodes to leave in float.
 
     The `Report` compares the two models' outputs on the batches `compare_on`, or else on up to 32 of the
     calibration batches. A poor result is still written, with a `UserWarning`.

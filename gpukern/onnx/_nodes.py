@@ -33,8 +33,12 @@ def choose(graph: onnx.GraphProto, op_types: Sequence[str] | None, exclude: Coll
 
     # The quantizer drops a Relu or Clip and renames its input, without looking into subgraphs.
     captured = {name for body in graphs_in(graph) for node in body.node for name in node.input}
-    chosen, in_8_bits = [], set[str]()
+    chosen, in_8_bits, varying = [], set[str](), {value.name for value in graph.input}
     for node in graph.node:
+        varying.update(node.output if varying.intersection(node.input) else ())
+        # Attention's products have no weight to shrink, so they would cost accuracy and gain little.
+        if op_types is None and node.op_type == "MatMul" and varying.issuperset(node.input):
+            continue
         if node.name in exclude or _has_scaled_bias(node):
             continue
         if node.op_type in ("Relu", "Clip") and node.input[0] in captured:

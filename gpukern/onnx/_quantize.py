@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import importlib
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,8 +60,8 @@ def write_int8(
         hidden = _nodes.left_in_subgraphs(graph, recipe.op_types)
         notes = [f"{hidden} node(s) inside If, Loop or Scan bodies stay in float"] if hidden else []
         if not nodes:
-            kinds = " or ".join(_nodes.DEFAULT_OP_TYPES if recipe.op_types is None else recipe.op_types) or "chosen"
-            reasons = [f"it has no float32 or float16 {kinds} node to quantize", *notes]
+            kinds = "Conv, Gemm or weighted MatMul" if recipe.op_types is None else " or ".join(recipe.op_types)
+            reasons = [f"it has no float32 or float16 {kinds or 'chosen'} node to quantize", *notes]
             raise ValueError(f"{model.name}: {'; '.join(reasons)}")
 
         histograms = probe.histograms(batches, "raise", sample.add)
@@ -76,6 +77,8 @@ def write_int8(
         if weights:
             destination = Path(output).resolve().with_name(weights.name)
             require_distinct(destination, [*original.files, *data_files])
+            # ONNX makes it readable by its owner alone.
+            shutil.copymode(draft, weights)
             weights.replace(destination)
     counts = dict(collections.Counter(node.op_type for node in nodes))
     return Report(str(output), size, recipe.method, counts, sample.seen, compared, ranges, outputs, (*poor, *notes))

@@ -68,7 +68,7 @@ class Report:
     def __str__(self) -> str:
         nodes = ", ".join(f"{count} {op_type}" for op_type, count in self.quantized.items())
         lines = [
-            f"Wrote {self.path} ({self.size_bytes / 1e6:.3g} MB) with {nodes} in int8.",
+            f"Wrote {self.path} ({self.size_bytes / 1e6:,.2f} MB) with {nodes} in int8.",
             f"Calibrated {len(self.tensors)} tensors by {self.method} on {self.batches} batches.",
             f"Compared with the float model on {self.compared} batches:",
         ]
