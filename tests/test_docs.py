@@ -5,13 +5,13 @@ import runpy
 
 import pytest
 
-from bench import report
+from bench import calibration_report, report
 from tools import write_reference
 
 from .support import ROOT
 
 
-@pytest.mark.parametrize("writer", [report, write_reference], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("writer", [calibration_report, report, write_reference], ids=lambda module: module.__name__)
 def test_the_page_is_current(writer):
     assert writer.PAGE.read_text() == writer.page(), f"run python -m {writer.__name__}"
 
