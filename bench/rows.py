@@ -169,7 +169,9 @@ def _quantization(machine: Cpu) -> Iterator[Row]:
         f"dequantize_blocks from mxfp4, {_power(n)}",
         n,
         lambda n: tuple(torch.randint(250, (n // k,), dtype=torch.uint8, device=device) for k in (2, 32)),
-        lambda n, _, *stored: rounding.dequantize_blocks(rounding.Blocks(*stored[:2], None, "mxfp4", (n,)), "bfloat16"),
+        lambda n, _, codes, scales: rounding.dequantize_blocks(
+            rounding.Blocks(codes, scales, None, "mxfp4", (n,)), "bfloat16"
+        ),
         {},
         2.5 + 1 / 32,
     )

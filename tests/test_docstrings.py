@@ -17,7 +17,12 @@ def public(module):
 
 PUBLIC = dict(public(gk))
 # These are shown by the functions that return them.
-RESULTS = {"gpukern.boosting.DiscretizedGradients", "gpukern.boosting.LeafSums", "gpukern.rounding.Blocks"}
+RESULTS = {
+    "gpukern.boosting.DiscretizedGradients",
+    "gpukern.boosting.LeafSums",
+    "gpukern.rounding.Blocks",
+    "gpukern.onnx.Report",
+}
 
 
 @pytest.mark.parametrize("name", sorted(set(PUBLIC) - RESULTS))
