@@ -10,16 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
+import gpukern as gk
+
 Calls = Sequence[Callable[[], Any]]
 
 
 class Cpu:
     name = "cpu"
-    backend = "numpy"
     xp: Any = np
     # Inputs smaller than this are rotated, so that a cache does not serve them.
     rotate_bytes = 0
     _seconds = 1.5
+
+    @property
+    def backend(self) -> str:
+        return gk.backend()
 
     def array(self, tensor: Any) -> Any:
         return tensor.view(torch.int16).numpy().view("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
@@ -58,7 +63,6 @@ class Cpu:
 
 class Gpu(Cpu):
     name = "cuda"
-    backend = "cuda"
     rotate_bytes = 2**27
     _seconds = 0.15
 

@@ -9,6 +9,19 @@ template <class T, int N> struct Run {
     DEVICE const T& operator[](int i) const { return at[i]; }
 };
 
+// Calls body(i) for an i below N that is not a constant. Indexing by one would put a GPU's run in local memory.
+template <int N, class Body> DEVICE void with_index(int chosen, Body body) {
+    if (ON_CPU) return body(chosen);
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+        if (i == chosen) body(i);
+}
+
+// A bit for each element of a run.
+typedef Either<ON_CPU, u64, u32> Mask;
+DEVICE int first_of(u32 mask) { return __ffs(mask) - 1; }
+DEVICE int first_of(u64 mask) { return __ffsll(mask) - 1; }
+
 struct alignas(16) Bytes16 { u32 word[4]; };
 struct alignas(8) Bytes8 { u32 word[2]; };
 template <int BYTES>
@@ -18,7 +31,7 @@ using Access = Either<BYTES % 16 == 0, Bytes16, Either<BYTES == 8, Bytes8, Eithe
 struct Whole {};
 
 template <int N, class T> DEVICE bool is_aligned(T* data, i64 start) {
-    return (u64)(data + start) % sizeof(Access<N * sizeof(T)>) == 0;
+    return ON_CPU || (u64)(data + start) % sizeof(Access<N * sizeof(T)>) == 0;
 }
 
 template <int N, class T> DEVICE bool moves_whole(const T* data, i64 start, i64 count) {
@@ -26,13 +39,17 @@ template <int N, class T> DEVICE bool moves_whole(const T* data, i64 start, i64 
 }
 
 template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, Whole) {
-    typedef Access<N * sizeof(T)> Piece;
-    constexpr int PIECES = N * sizeof(T) / sizeof(Piece);
-    Piece pieces[PIECES];
-#pragma unroll
-    for (int i = 0; i < PIECES; ++i) pieces[i] = ((const Piece*)(data + start))[i];
     Run<T, N> run;
-    memcpy(&run, pieces, sizeof run);
+    if constexpr (ON_CPU) {
+        memcpy(&run, data + start, sizeof run);
+    } else {
+        typedef Access<N * sizeof(T)> Piece;
+        constexpr int PIECES = N * sizeof(T) / sizeof(Piece);
+        Piece pieces[PIECES];
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) pieces[i] = ((const Piece*)(data + start))[i];
+        memcpy(&run, pieces, sizeof run);
+    }
     return run;
 }
 
@@ -45,6 +62,7 @@ template <int N, class T> DEVICE Run<T, N> load(const T* data, i64 start, i64 co
 }
 
 template <int N, class T> DEVICE void store(T* data, i64 start, Whole, const Run<T, N>& run) {
+    if (ON_CPU) return (void)memcpy(data + start, &run, sizeof run);
     constexpr int WORDS = sizeof run / 4, PIECE = sizeof(Access<sizeof run>) / 4;
     u32 words[WORDS];
     memcpy(words, &run, sizeof run);
@@ -128,18 +146,19 @@ template <class To, class T> DEVICE To scalar(const T* data, i64 position = 0) {
 // Numbers and Broadcasts are never read in wide accesses.
 template <int N, class T> DEVICE bool is_aligned(T, i64) { return true; }
 
-// Calls body(group, start, count or Whole) for every run of N that meets [0, count), across the grid. Runs
-// are aligned in the whole array, where this shard starts at `origin`: `group` numbers them there, and
+// Calls body(run, start, count or Whole) for every run of N that meets [0, count), across the grid. Runs
+// are aligned in the whole array, where this shard starts at `origin`: `run` numbers them there, and
 // `start` is local. `operands` are all that the body reads and writes.
 template <int N, class Body, class... Operands>
 DEVICE void for_each_run(u64 origin, i64 count, Body body, Operands... operands) {
     const i64 lead = origin % N, runs = ceil_div(lead + count, N), head = lead != 0;
-    const i64 whole = (is_aligned<N>(operands, -lead) && ...) ? greater<i64>((lead + count) / N - head, 0) : 0;
+    // A CPU's runs are long enough to pay for the bounds checks, and one copy of the body compiles sooner.
+    const bool wide = !ON_CPU && (is_aligned<N>(operands, -lead) && ...);
+    const i64 whole = wide ? greater<i64>((lead + count) / N - head, 0) : 0;
 #pragma unroll 1
-    for (i64 run = head + grid_rank(); run < head + whole; run += grid_size())
-        body(origin / N + run, run * N - lead, Whole{});
+    for (const i64 run : thread_share(whole)) body(origin / N + head + run, (head + run) * N - lead, Whole{});
 #pragma unroll 1
-    for (i64 other = grid_rank(); other < runs - whole; other += grid_size()) {
+    for (const i64 other : thread_share(runs - whole)) {
         const i64 run = other < head ? other : other + whole;
         body(origin / N + run, run * N - lead, count);
     }
@@ -157,10 +176,10 @@ DEVICE void for_each_run(const Shard<SPANS>& shard, i64 count, Body body, Operan
     u64 low_bits = shard.first | shard.width;
 #pragma unroll
     for (int k = 0; k < SPANS; ++k) low_bits |= shard.span[k].stride;
-    const bool even = low_bits % N == 0, whole = even && (is_aligned<N>(operands, 0) && ...);
+    const bool even = low_bits % N == 0, whole = !ON_CPU && even && (is_aligned<N>(operands, 0) && ...);
     const u64 runs = (shard.width + (even ? 0 : 2 * N - 2)) / N, items = count / shard.width * runs;
 #pragma unroll 1
-    for (u64 item = grid_rank(); item < items; item += grid_size()) {
+    for (const u64 item : thread_share(items)) {
         const u64 row = item / runs, run = item - row * runs;
         u64 origin = shard.first, rest = row;
 #pragma unroll

@@ -212,7 +212,7 @@ KERNEL(BLOCK) tabulate_guides(u32* guides, u64* tile_sums, const u64* running, c
         });
     }
     constexpr u64 SPREAD = ~0ull / BUCKETS;
-    for (i64 entry = grid_rank(); entry < rows * tiles * BUCKETS; entry += grid_size()) {
+    for (const i64 entry : thread_share(rows * tiles * BUCKETS)) {
         const u64* const sums = running + entry / BUCKETS * WIDTH;
         const u64 total = masses[entry / BUCKETS].sum, word = entry % BUCKETS * (SPREAD + 1);
         const int first = search(sums, 0, WIDTH - 1, __umul64hi(word, total));
@@ -224,7 +224,7 @@ KERNEL(BLOCK) draw_from_tables(i64* out, const u32* guides, const u64* tile_sums
                                const Mass* masses, i64 rows, i64 tiles, i64 draws, u64 first_row, u64 first_draw,
                                STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
-    for (i64 item = grid_rank(); item < rows * draws; item += grid_size()) {
+    for (const i64 item : thread_share(rows * draws)) {
         const i64 row = rows == 1 ? 0 : item / draws;
         const Words words = stream.words(first_row + row, first_draw + (item - row * draws));
         const u64* const row_sums = tile_sums + row * tiles;

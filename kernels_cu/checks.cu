@@ -2,14 +2,17 @@
 #include "access.cuh"
 #include "collectives.cuh"
 
+constexpr int RUN = 8 * GROUPS;
+
 // `status` starts at 0 and ends as count minus the first position outside [low, high]. NaN is outside.
 KERNEL(BLOCK) find_outside(u64* status, const IN* values, i64 count, f64 low, f64 high) {
     i64 bad = count;
-    for_each_run<8>(0, count, [&](u64, i64 start, auto end) {
-        const auto run = read<f64, 8>(values, start, end);
+    for_each_run<RUN>(0, count, [&](u64, i64 start, auto end) {
+        const auto run = read<f64, RUN>(values, start, end);
+        int first = RUN;
 #pragma unroll
-        for (int i = 0; i < 8; ++i)
-            if (!(run[i] >= low && run[i] <= high)) bad = lesser(bad, start + i);
+        for (int i = 0; i < RUN; ++i) first = lesser(first, (run[i] >= low) & (run[i] <= high) ? RUN : i);
+        if (first < RUN) bad = lesser(bad, start + first);
     }, values);
     if (bad < count) atomicMax(status, (u64)(count - bad));
 }
@@ -22,10 +25,10 @@ KERNEL(BLOCK) count_positive(u64* counts, const IN* weights, i64 rows, i64 lengt
         const i64 row = item / segments, begin = item % segments * segment;
         const i64 end = lesser(begin + segment, length);
         u32 positive = 0, bad = 0;
-        for (i64 start = begin + threadIdx.x % TEAM * 4; start < end; start += TEAM * 4) {
-            const auto run = read<Wide<IN>, 4>(weights + row * length, start, end);
+        for (i64 start = begin + threadIdx.x % TEAM * RUN; start < end; start += TEAM * RUN) {
+            const auto run = read<Wide<IN>, RUN>(weights + row * length, start, end);
 #pragma unroll
-            for (int i = 0; i < 4; ++i) {
+            for (int i = 0; i < RUN; ++i) {
                 positive += !is_zero(run[i]);
                 bad |= !is_weight(run[i]);
             }

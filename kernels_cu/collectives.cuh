@@ -3,7 +3,6 @@
 #pragma once
 #include "portable.cuh"
 
-constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
 
 struct Sum { template <class T> DEVICE T operator()(T a, T b) const { return a + b; } };
@@ -69,8 +68,8 @@ template <int MEMBERS> DEVICE u64 block_scan(u64 value, u64& carried, u64* scrat
 // so the body may use collectives; a team past the end gets the last item and active == false.
 template <int MEMBERS, class Body> DEVICE void for_each_team(i64 count, Body body) {
     const int teams = blockDim.x / MEMBERS;
-    for (i64 first = (i64)blockIdx.x * teams; first < count; first += (i64)gridDim.x * teams) {
-        const i64 item = first + threadIdx.x / MEMBERS;
+    for (const i64 turn : block_share(ceil_div(count, teams))) {
+        const i64 item = turn * teams + threadIdx.x / MEMBERS;
         body(lesser(item, count - 1), item < count);
     }
 }

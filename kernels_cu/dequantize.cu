@@ -4,7 +4,7 @@
 
 typedef Wide<OUT> Real;
 // A warp's store is then one contiguous piece.
-constexpr int RUN = sizeof(OUT) == 2 ? 8 : 4;
+constexpr int RUN = (sizeof(OUT) == 2 ? 8 : 4) * GROUPS;
 
 template <class In> DEVICE Real value_of(In code, u32 zero) {
     if constexpr (Format<In>::IS_FLOAT) return convert<Real>(code);

@@ -8,7 +8,8 @@ DEVICE Real clamped(Real x, f64 limit) { return absolute(x) > (Real)limit ? (Rea
 
 KERNEL(BLOCK) dequantize_blocks(OUT* out, const u8* codes, const u8* scales, GLOBAL given, i64 count, i64 length) {
     const f32 global = scalar<f32>(given);
-    for (i64 start = 8 * grid_rank(); start < count; start += 8 * grid_size()) {
+    for (const i64 run : thread_share(count / 8)) {
+        const i64 start = 8 * run;
         const auto bytes = load<ELEMENT_BITS>(codes + start / 8 * ELEMENT_BITS, 0, ELEMENT_BITS);
         const Real unit = clamped(unit_of<Real>(scales[(u64)start / SIZE], global), largest_value<Real>());
         Run<OUT, 8> values;

@@ -1,5 +1,5 @@
 // out[rows][length] from alpha[alpha_rows][length], whose rows repeat.
-// Defined by the caller: IN, OUT, REAL, LOG, TEAM.
+// Defined by the caller: IN, OUT, REAL, LOG, TEAM, and RUN, the values that a thread takes at once.
 //
 // A row is normalized in log space: logs of gamma draws, their peak, shares exp(log - peak), their sum.
 // The sum is taken in fixed point, so it is the same however the row is divided among threads.
@@ -7,28 +7,28 @@
 #include "variates.cuh"
 
 typedef REAL Real;
-typedef Run<Real, 4> Four;
+typedef Run<Real, RUN> Values;
 
 struct Rows {
     const IN* alpha;
     i64 alpha_rows, length;
     u64 first_row;
 
-    DEVICE i64 groups() const { return (length + 3) / 4; }
+    DEVICE i64 runs() const { return ceil_div(length, RUN); }
     DEVICE const IN* alpha_of(i64 row) const {
         return alpha + (row < alpha_rows ? row : alpha_rows == 1 ? 0 : row % alpha_rows) * length;
     }
 
     // A zero alpha, as past the end of the row, gives -inf and a bad one +inf. So the peak of a row is
     // finite exactly when the row is valid.
-    DEVICE Four draw_logs(const Stream& stream, i64 row, const IN* row_alpha, i64 group) const {
-        const Four given = read<Real, 4>(row_alpha, 4 * group, length);
-        Four shape, logs;
+    DEVICE Values draw_logs(const Stream& stream, i64 row, const IN* row_alpha, i64 run) const {
+        const Values given = read<Real, RUN>(row_alpha, RUN * run, length);
+        Values shape, logs;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) shape[i] = is_weight(given[i]) && !is_zero(given[i]) ? given[i] : (Real)64;
-        const auto parts = four_gammas(stream, (first_row + row) * groups() + group, shape);
+        for (int i = 0; i < RUN; ++i) shape[i] = is_weight(given[i]) & !is_zero(given[i]) ? given[i] : (Real)64;
+        const Gammas<Real, RUN> parts(stream, (first_row + row) * ((length + 3) / 4) + run * (RUN / 4), shape);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
+        for (int i = 0; i < RUN; ++i) {
             const Real log = shifted_log_gamma(parts[i], shape[i]);
             logs[i] = is_zero(given[i]) ? -infinity<Real>() : is_weight(given[i]) ? log : infinity<Real>();
         }
@@ -36,8 +36,13 @@ struct Rows {
     }
 };
 
-DEVICE Real largest_of(const Four& logs) {
-    return ieee_max(ieee_max(logs[0], logs[1]), ieee_max(logs[2], logs[3]));
+DEVICE Real largest_of(const Values& logs) {
+    Values halved = logs;
+#pragma unroll
+    for (int half = RUN / 2; half; half /= 2)
+#pragma unroll
+        for (int i = 0; i < half; ++i) halved[i] = greater(halved[i], halved[half + i]);
+    return halved[0];
 }
 
 // A sum of shares in [0, 1], each cut to `digits` binary places; in float64, to twice as many.
@@ -60,10 +65,10 @@ struct FixedSum {
 };
 
 // Adds the shares to `sum`, and returns what `normalized` needs: log - peak, or the share (-1 for a zero alpha).
-DEVICE Four relative_to_peak(const Four& logs, Real peak, FixedSum& sum, int digits) {
-    Four relative;
+DEVICE Values relative_to_peak(const Values& logs, Real peak, FixedSum& sum, int digits) {
+    Values relative;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < RUN; ++i) {
         const Real gap = (logs[i] - peak) * power_of_two<Real>(LOG_SHIFT);
         const Real share = exponential(gap);
         sum.add(share, digits);
@@ -74,73 +79,73 @@ DEVICE Four relative_to_peak(const Four& logs, Real peak, FixedSum& sum, int dig
 
 DEVICE Real normalizer(Real total) { return LOG ? logarithm(total) : reciprocal(total); }
 
-DEVICE Run<OUT, 4> normalized(const Four& relative, Real by, bool valid) {
+DEVICE Run<OUT, RUN> normalized(const Values& relative, Real by, bool valid) {
     const Real least = least_share<OUT, Real>();
-    Run<OUT, 4> values;
+    Run<OUT, RUN> values;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < RUN; ++i) {
         const Real share = relative[i] < (Real)0 ? (Real)0 : ieee_max(ieee_mul(relative[i], by), least);
         values[i] = valid ? convert<OUT>(LOG ? relative[i] - by : share) : quiet_nan<OUT>();
     }
     return values;
 }
 
-// One team to a row. Each thread stages its own groups in shared memory: one Four for each trip.
+// One team to a row. Each thread stages its own runs in shared memory: one Values for each trip.
 KERNEL(BLOCK) dirichlet_short(OUT* out, const IN* alpha, i64 rows, i64 alpha_rows, i64 length, u64 first_row,
                               STREAM_PARAMETERS) {
     __shared__ Real peaks[BLOCK / WARP];
     __shared__ u64 sums[BLOCK / WARP];
-    struct alignas(16) Staged { Four four; };
+    struct alignas(16) Staged { Values values; };
     Staged* const staged = (Staged*)dynamic_shared() + threadIdx.x;
     const Stream stream(STREAM_ARGUMENTS);
     const Rows input = {alpha, alpha_rows, length, first_row};
-    const int groups = (int)input.groups(), digits = FixedSum::digits(length), member = threadIdx.x % TEAM;
+    const int runs = (int)input.runs(), digits = FixedSum::digits(length), member = threadIdx.x % TEAM;
 
     for_each_team<TEAM>(rows, [&](i64 row, bool active) {
         const IN* const row_alpha = input.alpha_of(row);
         Real peak = -infinity<Real>();
 #pragma unroll 1
-        for (int group = member, at = 0; active && group < groups; group += TEAM, at += BLOCK) {
-            const Four logs = input.draw_logs(stream, row, row_alpha, group);
-            staged[at].four = logs;
+        for (int run = member, at = 0; active && run < runs; run += TEAM, at += BLOCK) {
+            const Values logs = input.draw_logs(stream, row, row_alpha, run);
+            staged[at].values = logs;
             peak = ieee_max(peak, largest_of(logs));
         }
         peak = team_reduce<TEAM>(peak, Max(), peaks);
 
         FixedSum sum = {};
 #pragma unroll 1
-        for (int group = member, at = 0; active && group < groups; group += TEAM, at += BLOCK)
-            staged[at].four = relative_to_peak(staged[at].four, peak, sum, digits);
+        for (int run = member, at = 0; active && run < runs; run += TEAM, at += BLOCK)
+            staged[at].values = relative_to_peak(staged[at].values, peak, sum, digits);
         sum.high = team_reduce<TEAM>(sum.high, Sum(), sums);
         if (FixedSum::HAS_LOW) sum.low = team_reduce<TEAM>(sum.low, Sum(), sums);
 
         const Real by = normalizer(sum.value(digits));
 #pragma unroll 1
-        for (int group = member, at = 0; active && group < groups; group += TEAM, at += BLOCK)
-            store(out + row * length, 4 * group, length, normalized(staged[at].four, by, is_finite(peak)));
+        for (int run = member, at = 0; active && run < runs; run += TEAM, at += BLOCK)
+            store(out + row * length, RUN * run, length, normalized(staged[at].values, by, is_finite(peak)));
     });
 }
 
-// Long rows take three launches, one block to a segment, through staged[rows][4 * groups] and
+// Long rows take three launches, one block to a segment, through staged[rows][RUN * runs] and
 // totals[rows], which starts at zero.
 struct RowTotals { u64 peak_rank; FixedSum sum; };
-constexpr int SEGMENT_GROUPS = 4 * BLOCK;
+constexpr int SEGMENT_RUNS = 4096 / RUN;
 
 // An unsigned integer that sorts as the value does.
 DEVICE u64 rank_of(f64 x) { return to_bits(x) >> 63 ? ~to_bits(x) : to_bits(x) | 1ull << 63; }
 DEVICE Real ranked(u64 rank) { return convert<Real>(from_bits<f64>(rank >> 63 ? rank ^ 1ull << 63 : ~rank)); }
 
 struct Segment {
-    i64 groups, row, first, end;
-    DEVICE Segment(i64 length) : groups((length + 3) / 4) {
-        const u32 segments = (u32)ceil_div(groups, SEGMENT_GROUPS);
-        const i64 begin = (i64)(blockIdx.x % segments) * SEGMENT_GROUPS;
+    i64 runs, row, first, end;
+    DEVICE Segment(i64 length) : runs(ceil_div(length, RUN)) {
+        const u32 segments = (u32)ceil_div(runs, SEGMENT_RUNS);
+        const i64 begin = (i64)(blockIdx.x % segments) * SEGMENT_RUNS;
         row = blockIdx.x / segments;
         first = begin + threadIdx.x;
-        end = lesser(begin + SEGMENT_GROUPS, groups);
+        end = lesser(begin + SEGMENT_RUNS, runs);
     }
-    DEVICE Real* row_of(Real* staged) const { return staged + row * groups * 4; }
-    DEVICE Four staged_group(Real* staged, i64 group) const { return load<4>(row_of(staged), 4 * group, Whole{}); }
+    DEVICE Real* row_of(Real* staged) const { return staged + row * runs * RUN; }
+    DEVICE Values staged_run(Real* staged, i64 run) const { return load<RUN>(row_of(staged), RUN * run, Whole{}); }
 };
 
 KERNEL(BLOCK, 2) dirichlet_draw(Real* staged, RowTotals* totals, const IN* alpha, i64 alpha_rows, i64 length,
@@ -153,9 +158,9 @@ KERNEL(BLOCK, 2) dirichlet_draw(Real* staged, RowTotals* totals, const IN* alpha
     const IN* const row_alpha = input.alpha_of(row);
     Real peak = -infinity<Real>();
 #pragma unroll 1
-    for (i64 group = segment.first; group < segment.end; group += BLOCK) {
-        const Four logs = input.draw_logs(stream, row, row_alpha, group);
-        store(segment.row_of(staged), 4 * group, Whole{}, logs);
+    for (i64 run = segment.first; run < segment.end; run += BLOCK) {
+        const Values logs = input.draw_logs(stream, row, row_alpha, run);
+        store(segment.row_of(staged), RUN * run, Whole{}, logs);
         peak = ieee_max(peak, largest_of(logs));
     }
     peak = team_reduce<BLOCK>(peak, Max(), peaks);
@@ -168,8 +173,8 @@ KERNEL(BLOCK) dirichlet_sum(Real* staged, RowTotals* totals, i64 length) {
     RowTotals& total = totals[segment.row];
     const Real peak = ranked(total.peak_rank);
     FixedSum sum = {};
-    for (i64 group = segment.first; group < segment.end; group += BLOCK)
-        relative_to_peak(segment.staged_group(staged, group), peak, sum, FixedSum::digits(length));
+    for (i64 run = segment.first; run < segment.end; run += BLOCK)
+        relative_to_peak(segment.staged_run(staged, run), peak, sum, FixedSum::digits(length));
     sum.high = team_reduce<BLOCK>(sum.high, Sum(), sums);
     if (FixedSum::HAS_LOW) sum.low = team_reduce<BLOCK>(sum.low, Sum(), sums);
     if (threadIdx.x == 0) {
@@ -183,10 +188,10 @@ KERNEL(BLOCK) dirichlet_normalize(OUT* out, Real* staged, const RowTotals* total
     const int digits = FixedSum::digits(length);
     const Real peak = ranked(totals[segment.row].peak_rank);
     const Real by = normalizer(totals[segment.row].sum.value(digits));
-    for (i64 group = segment.first; group < segment.end; group += BLOCK) {
+    for (i64 run = segment.first; run < segment.end; run += BLOCK) {
         // Computing the shares again costs less than writing them.
         FixedSum unused = {};
-        const Four relative = relative_to_peak(segment.staged_group(staged, group), peak, unused, digits);
-        store(out + segment.row * length, 4 * group, length, normalized(relative, by, is_finite(peak)));
+        const Values relative = relative_to_peak(segment.staged_run(staged, run), peak, unused, digits);
+        store(out + segment.row * length, RUN * run, length, normalized(relative, by, is_finite(peak)));
     }
 }

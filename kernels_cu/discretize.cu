@@ -6,6 +6,7 @@
 
 typedef Wide<GRADIENT> G;
 typedef Wide<HESSIAN> H;
+constexpr int RUN = 4 * GROUPS;
 
 // maxima[3] starts at zero and ends as the largest valid |gradient|, the largest valid hessian, and 1 if
 // any value was not valid. Doubles that are not negative sort as their bits do.
@@ -13,15 +14,15 @@ KERNEL(BLOCK) find_maxima(u64* maxima, const GRADIENT* gradients, const HESSIAN*
     __shared__ u64 scratch[BLOCK / WARP];
     BitsOf<G> gradient_peak = 0;
     BitsOf<H> hessian_peak = 0;
-    bool bad = false;
-    for_each_run<4>(0, count, [&](u64, i64 start, auto end) {
-        const auto g = read<G, 4>(gradients, start, end);
-        const auto h = read<H, 4>(hessians, start, end);
+    u32 bad = 0;
+    for_each_run<RUN>(0, count, [&](u64, i64 start, auto end) {
+        const auto g = read<G, RUN>(gradients, start, end);
+        const auto h = read<H, RUN>(hessians, start, end);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            if (is_finite(g[i])) gradient_peak = greater(gradient_peak, magnitude_bits(g[i]));
-            if (is_weight(h[i])) hessian_peak = greater(hessian_peak, weight_bits(h[i]));
-            bad |= !is_finite(g[i]) || !is_weight(h[i]);
+        for (int i = 0; i < RUN; ++i) {
+            gradient_peak = greater(gradient_peak, is_finite(g[i]) ? magnitude_bits(g[i]) : 0);
+            hessian_peak = greater(hessian_peak, is_weight(h[i]) ? weight_bits(h[i]) : 0);
+            bad |= !is_finite(g[i]) | !is_weight(h[i]);
         }
     }, gradients, hessians);
     const u64 g = team_reduce<BLOCK>(to_bits(convert<f64>(from_bits<G>(gradient_peak))), Max(), scratch);
@@ -67,14 +68,15 @@ KERNEL(BLOCK) discretize(u16* packed, f64* scales, const GRADIENT* gradients, co
         scales[0] = gradient.scale;
         scales[1] = hessian.scale;
     }
-    for_each_run<4>(origin, count, [&](u64 group, i64 start, auto end) {
+    for_each_run<RUN>(origin, count, [&](u64 run, i64 start, auto end) {
         // The compiler drops whichever of these the flags leave unused.
-        const auto g = read<G, 4>(gradients, start, end);
-        const auto h = read<H, 4>(hessians, start, end);
-        const Words g_noise = stream.words(group, 0), h_noise = stream.words(group, 1);
-        Run<u16, 4> pairs;
+        const auto g = read<G, RUN>(gradients, start, end);
+        const auto h = read<H, RUN>(hessians, start, end);
+        const auto g_noise = stream.several<u32, RUN>(run * GROUPS, 0);
+        const auto h_noise = stream.several<u32, RUN>(run * GROUPS, 1);
+        Run<u16, RUN> pairs;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
+        for (int i = 0; i < RUN; ++i) {
             const u32 magnitude = gradient.code(from_bits<G>(magnitude_bits(g[i])), g_noise[i]);
             const u32 low = CONSTANT_HESSIAN ? 1 : hessian.code(h[i], h_noise[i]);
             pairs[i] = (u16)((to_bits(g[i]) & Format<G>::SIGN ? 0 - magnitude : magnitude) << 8 | low);

@@ -4,7 +4,9 @@
 #include "collectives.cuh"
 #include "elementary.cuh"
 
-constexpr int PREPARE_THREADS = 512, MOMENTS = 7, LANES = BLOCK / WARP;
+// CHUNK and LANES fix the order of the sums. A GPU's threads take one place each, and a CPU's take them all.
+constexpr int PREPARE_THREADS = WIDE_BLOCK, MOMENTS = 7, CHUNK = 32, LANES = 8;
+constexpr int OWN_PLACES = CHUNK / WARP, OWN_LANES = LANES * WARP / BLOCK;
 constexpr f64 SMOOTHING = 1e-4, SERIES_LIMIT = 0x1p-7, ROUNDING_NOISE = 0x1p-42;
 constexpr u64 TOO_MANY = 1ull << 62;
 
@@ -15,13 +17,13 @@ struct alignas(16) Prefix { u64 sum, nonzero; };
 struct Tables {
     Prefix* prefix;  // [bins + 1]
     f64* nonzero;    // [bins]: the non-zero counts, packed
-    f64* within;     // [MOMENTS][rings]: running sums over the rings of one chunk of WARP
+    f64* within;     // [MOMENTS][rings]: running sums over the rings of one CHUNK
     f64* before;     // [MOMENTS][chunks]: the sums over earlier chunks
     u64* bad;
     i64 chunks, rings;
 
     DEVICE Tables(u64* scratch, i64 words, i64 histogram, i64 bins)
-        : chunks(ceil_div(bins / 2 + 1, WARP)), rings(chunks * WARP) {
+        : chunks(ceil_div(bins / 2 + 1, CHUNK)), rings(chunks * CHUNK) {
         prefix = (Prefix*)(scratch + histogram * words);
         nonzero = (f64*)(prefix + bins + 1);
         within = nonzero + bins;
@@ -31,7 +33,7 @@ struct Tables {
 
     DEVICE f64 sum(i64 begin, i64 end) const { return (f64)(i64)(prefix[end].sum - prefix[begin].sum); }
     DEVICE f64 occupied(i64 begin, i64 end) const { return (f64)(i32)(prefix[end].nonzero - prefix[begin].nonzero); }
-    DEVICE f64 moment(int m, i64 ring) const { return before[m * chunks + ring / WARP] + within[m * rings + ring]; }
+    DEVICE f64 moment(int m, i64 ring) const { return before[m * chunks + ring / CHUNK] + within[m * rings + ring]; }
 };
 
 // TOO_MANY for anything but a whole number below it.
@@ -43,14 +45,21 @@ template <class T> DEVICE u64 whole_count(T count) {
 }
 
 // h ln h, ln h, then 1 / h to the powers 1 to 5. All 0 for an empty bin.
-DEVICE void add_moments(f64 h, f64 (&moments)[MOMENTS]) {
+DEVICE void add_moments(f64 h, f64 (&moments)[MOMENTS][OWN_PLACES], int place) {
     if (!(h > 0.0)) return;
     const f64 log = logarithm(h), inverse = 1.0 / h;
-    moments[0] += h * log;
-    moments[1] += log;
+    moments[0][place] += h * log;
+    moments[1][place] += log;
     f64 power = inverse;
 #pragma unroll
-    for (int m = 2; m < MOMENTS; ++m, power *= inverse) moments[m] += power;
+    for (int m = 2; m < MOMENTS; ++m, power *= inverse) moments[m][place] += power;
+}
+
+// Running sums over a chunk, in Kogge-Stone order.
+DEVICE void scan_chunk(f64 (&own)[OWN_PLACES]) {
+    own[0] = team_scan<WARP>(own[0]);
+    for (int distance = 1; distance < OWN_PLACES; distance *= 2)
+        for (int i = OWN_PLACES - 1; i >= distance; --i) own[i] += own[i - distance];
 }
 
 // One block to a histogram.
@@ -89,24 +98,34 @@ KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, co
     if (threadIdx.x == 0) *tables.bad = bad;
 
     const i64 centre = bins / 2;
-    for (i64 ring = threadIdx.x; ring < tables.rings; ring += PREPARE_THREADS) {
-        f64 moments[MOMENTS] = {};
-        if (ring <= centre) add_moments(tables.sum(centre - ring, centre - ring + 1), moments);
-        if (ring <= centre && ring > 0) add_moments(tables.sum(centre + ring, centre + ring + 1), moments);
+    for (i64 first = threadIdx.x; first < tables.rings; first += PREPARE_THREADS * OWN_PLACES) {
+        f64 moments[MOMENTS][OWN_PLACES] = {};
+        for (int i = 0; i < OWN_PLACES; ++i) {
+            const i64 ring = first + i;
+            if (ring <= centre) add_moments(tables.sum(centre - ring, centre - ring + 1), moments, i);
+            if (ring <= centre && ring > 0) add_moments(tables.sum(centre + ring, centre + ring + 1), moments, i);
+        }
 #pragma unroll
-        for (int m = 0; m < MOMENTS; ++m) tables.within[m * tables.rings + ring] = team_scan<WARP>(moments[m]);
+        for (int m = 0; m < MOMENTS; ++m) {
+            scan_chunk(moments[m]);
+            for (int i = 0; i < OWN_PLACES; ++i) tables.within[m * tables.rings + first + i] = moments[m][i];
+        }
     }
     __syncthreads();
-    // One warp to a moment scans the chunks' totals, WARP at a time.
-    if (warp < MOMENTS) {
+    // One warp to a moment scans the chunks' totals, CHUNK at a time.
+    for (int m = warp; m < MOMENTS; m += PREPARE_THREADS / WARP) {
         f64 earlier = 0.0;
-        for (i64 first = 0; first < tables.chunks; first += WARP) {
-            const i64 chunk = first + threadIdx.x % WARP;
-            const bool follows = chunk > 0 && chunk < tables.chunks;
-            const f64 total = follows ? tables.within[warp * tables.rings + chunk * WARP - 1] : 0.0;
-            const f64 through = earlier + team_scan<WARP>(total);
-            if (chunk < tables.chunks) tables.before[warp * tables.chunks + chunk] = through;
-            earlier = team_last<WARP>(through);
+        for (i64 first = 0; first < tables.chunks; first += CHUNK) {
+            const i64 own = first + threadIdx.x % WARP;
+            f64 totals[OWN_PLACES];
+            for (int i = 0; i < OWN_PLACES; ++i) {
+                const bool follows = own + i > 0 && own + i < tables.chunks;
+                totals[i] = follows ? tables.within[m * tables.rings + (own + i) * CHUNK - 1] : 0.0;
+            }
+            scan_chunk(totals);
+            for (int i = 0; i < OWN_PLACES; ++i)
+                if (own + i < tables.chunks) tables.before[m * tables.chunks + own + i] = earlier + totals[i];
+            earlier = team_last<WARP>(earlier + totals[OWN_PLACES - 1]);
         }
     }
 }
@@ -142,21 +161,29 @@ KERNEL(BLOCK) divergence_curve(f64* thresholds, f64* divergences, u64* scratch, 
     // R has no more non-zeros than P, so its loss is the larger.
     const bool defined = r_loss < 1.0 && !*tables.bad;
 
-    f64 own = 0.0, cross = 0.0;
+    f64 own[OWN_LANES] = {}, cross[OWN_LANES] = {};
     if (defined) {
 #pragma unroll 2
         for (int g = lane; g < (int)levels - 1; g += LANES) {
-            const Prefix from = tables.prefix[first + greater(g * group, 1)];
-            const Prefix to = tables.prefix[first + (g + 1) * group];
-            const f64 sum = (f64)(i64)(to.sum - from.sum), occupied = (f64)(i32)(to.nonzero - from.nonzero);
-            if (occupied > 0.0) cross += (sum - p_loss * occupied) * logarithm(sum / occupied - r_loss);
+            // Past the last group, these are empty.
+            f64 sum[OWN_LANES], occupied[OWN_LANES];
+            Prefix from = tables.prefix[first + greater(g * group, 1)];
+            for (int l = 0; l < OWN_LANES; ++l) {
+                const Prefix to = tables.prefix[first + lesser(g + l + 1, (int)levels - 1) * group];
+                sum[l] = (f64)(i64)(to.sum - from.sum), occupied[l] = (f64)(i32)(to.nonzero - from.nonzero);
+                from = to;
+            }
+            for (int l = 0; l < OWN_LANES; ++l) {
+                const f64 mean = occupied[l] > 0.0 ? sum[l] / greater(occupied[l], 1.0) - r_loss : 1.0;
+                cross[l] += (sum[l] - p_loss * occupied[l]) * logarithm(mean);
+            }
         }
-        if (p_loss > SERIES_LIMIT) {
-            const f64* const counts = tables.nonzero + tables.prefix[first + 1].nonzero;
-            for (int j = lane; j < (int)inner; j += LANES) own += (counts[j] - p_loss) * logarithm(counts[j] - p_loss);
-        }
+        const f64* const counts = tables.nonzero + tables.prefix[first + 1].nonzero;
+        for (int j = lane; p_loss > SERIES_LIMIT && j < (int)inner; j += LANES)
+            for (int l = 0; l < OWN_LANES && j + l < (int)inner; ++l)
+                own[l] += (counts[j + l] - p_loss) * logarithm(counts[j + l] - p_loss);
     }
-    partial[lane][threadIdx.x % WARP] = own - cross;
+    for (int l = 0; l < OWN_LANES; ++l) partial[lane + l][threadIdx.x % WARP] = own[l] - cross[l];
     __syncthreads();
     if (lane > 0 || wanted >= candidates) return;
 

@@ -50,7 +50,7 @@ KERNEL(WIDE_BLOCK) feature_histograms(u64* sums, u64* bad, const u8* binned, con
                 // Neighbouring rows take their features in different orders.
                 const u32 feature = (j + item / QUADS) % 4, bin = quad[k] >> 8 * feature & 0xff;
                 refused |= bin >= (u32)bins;
-                atomicAdd(&local[bin][item % QUADS * 4 + feature], both);
+                atomicAdd_block(&local[bin][item % QUADS * 4 + feature], both);
             }
         }
     }

@@ -31,7 +31,8 @@ DEVICE Run<OUT, RUN> tent_run(u64 position, u64 height, u64 width) {
 
 // The values repeat after `period`, a multiple of RUN, so a thread computes one run and writes it many times.
 KERNEL(BLOCK) bilinear(OUT* out, i64 count, u64 origin, u64 height, u64 width, i64 period) {
-    for (i64 first = grid_rank() * RUN; first < period; first += grid_size() * RUN) {
+    for (const i64 place : thread_share(period / RUN)) {
+        const i64 first = place * RUN;
         const auto run = tent_run(origin + first, height, width);
         for (i64 start = first; start < count; start += period) store(out, start, count, run);
     }

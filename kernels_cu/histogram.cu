@@ -4,7 +4,8 @@
 #include "collectives.cuh"
 
 typedef Wide<IN> Real;
-constexpr int THREADS = 512, RUN = sizeof(IN) >= 4 ? 4 : 8, RUNS_IN_FLIGHT = sizeof(Real) * RUN > 32 ? 2 : 4;
+constexpr int THREADS = WIDE_BLOCK, RUN = ON_CPU ? 64 : sizeof(IN) >= 4 ? 4 : 8;
+constexpr int RUNS_IN_FLIGHT = ON_CPU ? 1 : sizeof(Real) * RUN > 32 ? 2 : 4, ITEMS = RUN * RUNS_IN_FLIGHT;
 
 struct Binning {
     f64 low, high, step;
@@ -25,7 +26,7 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
                           f64 density, f64 margin) {
     u32* const local = (u32*)dynamic_shared();
     const Binning binning = {low, high, (high - low) / (f64)bins, (int)bins};
-    for (i64 i = grid_rank(); i <= bins; i += grid_size()) edges[i] = binning.edge((int)i);
+    for (const i64 i : thread_share(bins + 1)) edges[i] = binning.edge((int)i);
     if (SHARED) {
         for (int i = threadIdx.x; i < bins + WARP; i += THREADS) local[i] = 0;
         __syncthreads();
@@ -37,18 +38,18 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
     // Half of a ReLU's output is zero: one address for all those atomics, and often an edge.
     u32 zeros = 0;
     const auto add = [&](int bin) {
-        if (SHARED) atomicAdd(local + bin, 1u);
+        if (SHARED) atomicAdd_block(local + bin, 1u);
         else atomicAdd(counts + bin, 1ull);
     };
-    // Counts the value unless the estimate leaves a doubt. A spare counter for each lane saves a branch.
+    // What has no sure bin goes to a spare counter of the lane's, which saves a branch.
     const u32 spare = (u32)bins + threadIdx.x % WARP;
-    const auto counted = [&](Real value) {
+    const auto is_placed = [&](Real value, u32& slot) {
         const Real centred = (value - origin) * scale - (Real)0.5, rounded = centred + rounder;
         const BitsOf<Real> bin = to_bits(rounded) - to_bits(rounder);
         const bool sure = absolute(centred - (rounded - rounder)) < safe, zero = is_zero(value);
         const bool inside = sure & !zero & (bin < (BitsOf<Real>)bins);
         zeros += zero;
-        if (SHARED || inside) add(inside ? (u32)bin : spare);
+        slot = inside ? (u32)bin : spare;
         return sure | zero;
     };
     const auto count_exactly = [&](i64 position) {
@@ -59,21 +60,27 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
     // Order does not matter, so the body starts at the first aligned address.
     constexpr int STEP = THREADS * RUN, SWEEP = STEP * RUNS_IN_FLIGHT;
     const i64 head = lesser((i64)((0 - (u64)x) % 16 / sizeof(IN)), count), sweeps = (count - head) / SWEEP;
-    for (i64 sweep = blockIdx.x; sweep < sweeps; sweep += gridDim.x) {
+    for (const i64 sweep : block_share(sweeps)) {
         const i64 start = head + sweep * SWEEP + threadIdx.x * RUN;
         Run<IN, RUN> runs[RUNS_IN_FLIGHT];
 #pragma unroll
         for (int r = 0; r < RUNS_IN_FLIGHT; ++r) runs[r] = load<RUN>(x, start + r * STEP, Whole{});
-        u32 doubtful = 0;
+        Mask doubtful = 0;
+        Run<u32, ITEMS> slots;
 #pragma unroll
-        for (int i = 0; i < RUNS_IN_FLIGHT * RUN; ++i)
-            doubtful |= counted(convert<Real>(runs[i / RUN][i % RUN])) ? 0 : 1u << i;
+        for (int r = 0; r < RUNS_IN_FLIGHT; ++r)
+#pragma unroll
+            for (int i = 0; i < RUN; ++i)
+                doubtful |= (Mask)!is_placed(convert<Real>(runs[r][i]), slots[r * RUN + i]) << (r * RUN + i);
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i)
+            if (SHARED || slots[i] != spare) add(slots[i]);
         for (; doubtful; doubtful &= doubtful - 1) {
-            const int i = __ffs(doubtful) - 1;
+            const int i = first_of(doubtful);
             count_exactly(start + i / RUN * STEP + i % RUN);
         }
     }
-    for (i64 i = grid_rank(); i < count - sweeps * SWEEP; i += grid_size())
+    for (const i64 i : thread_share(count - sweeps * SWEEP))
         count_exactly(i < head ? i : i + sweeps * SWEEP);
 
     zeros = team_reduce<WARP>(zeros, Sum());

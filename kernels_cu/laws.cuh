@@ -1,14 +1,19 @@
 // The element-wise laws. Each is built from values of type Parameter, says whether they are `valid`,
-// and `draw`s four elements of type Out from the words of one group, working in Real.
+// and `draw`s a run of type Out from the words that start at `group`, working in Real. laws(i) is element i's.
 #pragma once
 #include "variates.cuh"
+
+constexpr int RUN = 4 * GROUPS;
 
 template <class Out, class Real> struct RawBits {
     typedef i64 Parameter;
     static constexpr bool valid = true;
 
     DEVICE RawBits(i64, i64) {}
-    static DEVICE Words draw(const Stream& stream, u64 group, const Run<RawBits, 4>&) { return stream.words(group, 0); }
+
+    template <class Laws> static DEVICE Run<u32, RUN> draw(const Stream& stream, u64 group, Laws) {
+        return stream.several<u32, RUN>(group, 0);
+    }
 };
 
 // Lemire's multiply-and-reject (2019) on 64-bit words. EXCLUDED is 1 when `high` itself is left out.
@@ -30,20 +35,20 @@ template <class Out, int EXCLUDED> struct IntegerLaw {
 
     DEVICE Out value(u64 word) const { return convert<Out>((i64)(least + (span ? __umul64hi(word, span) : word))); }
 
-    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<IntegerLaw, 4>& laws) {
-        auto words = stream.four<u64>(group, 0);
-        Run<Out, 4> values;
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        auto words = stream.several<u64, RUN>(group, 0);
+        Run<Out, RUN> values;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const u64 span = laws[i].span;
+        for (int i = 0; i < RUN; ++i) {
+            const u64 span = laws(i).span;
             // The first test nearly always spares the division.
             if (words[i] * span < span) {
                 const u64 floor = (0 - span) % span;
 #pragma unroll 1
                 for (int attempt = 1; words[i] * span < floor && attempt < ATTEMPTS; ++attempt)
-                    words[i] = stream.four<u64>(group, attempt)[i];
+                    words[i] = stream.four<u64>(group + i / 4, attempt)[i % 4];
             }
-            values[i] = laws[i].value(words[i]);
+            values[i] = laws(i).value(words[i]);
         }
         return values;
     }
@@ -64,12 +69,12 @@ template <class Out, class Real> struct Uniform {
         valid = low >= -largest && high <= largest && first < high && is_finite(width);
     }
 
-    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<Uniform, 4>& laws) {
-        const auto words = stream.four<BitsOf<Real>>(group, 0);
-        Run<Out, 4> values;
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        const auto words = stream.several<BitsOf<Real>, RUN>(group, 0);
+        Run<Out, RUN> values;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const Uniform& law = laws[i];
+        for (int i = 0; i < RUN; ++i) {
+            const Uniform law = laws(i);
             const Real unclamped = ieee_add(ieee_mul(unit_uniform<Real>(words[i]), law.width), law.start);
             const Out value = convert<Out>(ieee_max(ieee_min(unclamped, law.most), law.least));
             values[i] = law.valid ? value : quiet_nan<Out>();
@@ -83,15 +88,15 @@ template <class Out, class Real> struct Normal {
     bool valid;
     Real loc, scale;
 
-    DEVICE Normal(Real loc, Real scale) : valid(is_weight(scale) && is_finite(loc)), loc(loc), scale(scale) {}
+    DEVICE Normal(Real loc, Real scale) : valid(is_weight(scale) & is_finite(loc)), loc(loc), scale(scale) {}
 
-    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<Normal, 4>& laws) {
-        const auto normals = four_normals<Real>(stream, group);
-        Run<Out, 4> values;
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        const auto normal = normals<Real, RUN>(stream, group);
+        Run<Out, RUN> values;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const Out value = convert<Out>(ieee_add(ieee_mul(normals[i], laws[i].scale), laws[i].loc));
-            values[i] = laws[i].valid ? value : quiet_nan<Out>();
+        for (int i = 0; i < RUN; ++i) {
+            const Out value = convert<Out>(ieee_add(ieee_mul(normal[i], laws(i).scale), laws(i).loc));
+            values[i] = laws(i).valid ? value : quiet_nan<Out>();
         }
         return values;
     }
@@ -105,8 +110,8 @@ template <class Out, class Real, bool LOG> struct GammaLaw {
 
     DEVICE GammaLaw(Real given_shape, Real given_scale)
         : valid(is_weight(given_shape) & is_weight(given_scale)),
-          degenerate(is_zero(given_shape) || is_zero(given_scale)),
-          shape(valid && !degenerate ? given_shape : (Real)1),
+          degenerate(is_zero(given_shape) | is_zero(given_scale)),
+          shape(valid & !degenerate ? given_shape : (Real)1),
           scale(LOG ? logarithm_of_any(given_scale) : given_scale) {}
 
     DEVICE Real finish(GammaParts<Real> parts) const {
@@ -122,15 +127,17 @@ template <class Out, class Real, bool LOG> struct GammaLaw {
         }
     }
 
-    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<GammaLaw, 4>& laws) {
-        const Run<Real, 4> shapes = {{laws[0].shape, laws[1].shape, laws[2].shape, laws[3].shape}};
-        const auto parts = four_gammas(stream, group, shapes);
-        Run<Out, 4> values;
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        Run<Real, RUN> shapes;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const Real drawn = laws[i].finish(parts[i]), zero = LOG ? -infinity<Real>() : (Real)0;
-            const Out value = convert<Out>(laws[i].degenerate ? zero : drawn);
-            values[i] = laws[i].valid ? value : quiet_nan<Out>();
+        for (int i = 0; i < RUN; ++i) shapes[i] = laws(i).shape;
+        const Gammas<Real, RUN> parts(stream, group, shapes);
+        Run<Out, RUN> values;
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+            const Real drawn = laws(i).finish(parts[i]), zero = LOG ? -infinity<Real>() : (Real)0;
+            const Out value = convert<Out>(laws(i).degenerate ? zero : drawn);
+            values[i] = laws(i).valid ? value : quiet_nan<Out>();
         }
         return values;
     }
@@ -138,7 +145,7 @@ template <class Out, class Real, bool LOG> struct GammaLaw {
 template <class Out, class Real> using Gamma = GammaLaw<Out, Real, false>;
 template <class Out, class Real> using LogGamma = GammaLaw<Out, Real, true>;
 
-// One gamma's share of two, from their logarithms, so that tiny parameters keep their law.
+// One gamma's share of two. Their boosts meet as logarithms, so that tiny parameters keep their law.
 template <class Out, class Real> struct Beta {
     typedef Real Parameter;
     bool valid;
@@ -148,17 +155,21 @@ template <class Out, class Real> struct Beta {
         : valid(is_weight(given_a) & is_weight(given_b) & !is_zero(given_a) & !is_zero(given_b)),
           a(valid ? given_a : (Real)1), b(valid ? given_b : (Real)1) {}
 
-    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<Beta, 4>& laws) {
-        const auto first = four_gammas<Real>(stream, group, {{laws[0].a, laws[1].a, laws[2].a, laws[3].a}});
-        const auto second =
-            four_gammas<Real>(stream, group, {{laws[0].b, laws[1].b, laws[2].b, laws[3].b}}, GAMMA_SLOTS);
-        Run<Out, 4> values;
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        Run<Real, RUN> a, b;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const Real gap = shifted_log_gamma(first[i], laws[i].a) - shifted_log_gamma(second[i], laws[i].b);
-            const Real ratio = exponential(-absolute(gap) * power_of_two<Real>(LOG_SHIFT));
-            const Real share = ieee_mul(gap < (Real)0 ? ratio : (Real)1, reciprocal(ratio + (Real)1));
-            values[i] = laws[i].valid ? convert<Out>(ieee_max(share, least_share<Out, Real>())) : quiet_nan<Out>();
+        for (int i = 0; i < RUN; ++i) a[i] = laws(i).a, b[i] = laws(i).b;
+        const Gammas<Real, RUN> first(stream, group, a), second(stream, group, b, GAMMA_SLOTS);
+        Run<Out, RUN> values;
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+            const Real gap = shifted_boost(first.slack[i], a[i]) - shifted_boost(second.slack[i], b[i]);
+            // Halved, so that the sum cannot overflow.
+            const Real ratio = ieee_mul(exponential(-absolute(gap) * power_of_two<Real>(LOG_SHIFT)), (Real)0.5);
+            const Real own = ieee_mul(first.core[i], gap < (Real)0 ? ratio : (Real)0.5);
+            const Real other = ieee_mul(second.core[i], gap < (Real)0 ? (Real)0.5 : ratio);
+            const Real share = ieee_div(own, ieee_add(own, other));
+            values[i] = laws(i).valid ? convert<Out>(ieee_max(share, least_share<Out, Real>())) : quiet_nan<Out>();
         }
         return values;
     }

@@ -22,7 +22,7 @@ KERNEL(BLOCK) accumulate_leaves(u64* sums, u64* bad, const GRADIENT* gradients, 
             return;
         }
         for_each_piece(value, [&](int word, int amount) {
-            if (SHARED) atomicAdd(local + (int)sum * WORDS + word - FIRST, amount);
+            if (SHARED) atomicAdd_block(local + (int)sum * WORDS + word - FIRST, amount);
             else atomicAdd(sums + sum * SUM_WORDS + word, (u64)(i64)amount);
         });
     };

@@ -47,7 +47,24 @@ struct Stream {
             return {{join(a[0], a[1]), join(a[2], a[3]), join(b[0], b[1]), join(b[2], b[3])}};
         }
     }
-};
 
-// Half-word i of eight, low half first.
-DEVICE u32 half_word(const Words& words, int i) { return i % 2 ? words[i / 2] >> 16 : words[i / 2] & 0xffff; }
+    // The words of N / 4 neighbouring groups.
+    template <class Word, int N> DEVICE Run<Word, N> several(u64 first_group, u64 slot) const {
+        Run<Word, N> all;
+#pragma unroll
+        for (int g = 0; g < N / 4; ++g) {
+            const auto own = four<Word>(first_group + g, slot);
+#pragma unroll
+            for (int i = 0; i < 4; ++i) all[4 * g + i] = own[i];
+        }
+        return all;
+    }
+
+    // The half-words of N / 8 neighbouring groups, low half first.
+    template <int N> DEVICE Run<u16, N> halves(u64 first_group) const {
+        const auto whole = several<u32, N / 2>(first_group, 0);
+        Run<u16, N> all;
+        memcpy(&all, &whole, sizeof all);
+        return all;
+    }
+};

@@ -13,7 +13,9 @@ typedef float f32;
 typedef double f64;
 
 // Takes the block size, and may take the blocks that must fit a multiprocessor, which sets the registers.
+#ifndef KERNEL
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
+#endif
 
 // CuPy compiles with flush-to-zero. The ieee_ functions keep float32 subnormals: use them, or integer
 // bits, on any value that comes from the user.
@@ -89,8 +91,8 @@ DEVICE f32 ieee_mul_truncated(f32 a, f32 b) {
 // As on a GPU, and unlike the C library, these pass over a signalling NaN too.
 DEVICE f64 ieee_min(f64 a, f64 b) { return b < a || a != a ? b : a; }
 DEVICE f64 ieee_max(f64 a, f64 b) { return a < b || a != a ? b : a; }
-DEVICE f32 ieee_min(f32 a, f32 b) { return (cpu_float)ieee_min((f64)(cpu_float)a, (f64)(cpu_float)b); }
-DEVICE f32 ieee_max(f32 a, f32 b) { return (cpu_float)ieee_max((f64)(cpu_float)a, (f64)(cpu_float)b); }
+DEVICE f32 ieee_min(f32 x, f32 y) { const cpu_float a(x), b(y); return (b < a) | (a != a) ? b : a; }
+DEVICE f32 ieee_max(f32 x, f32 y) { const cpu_float a(x), b(y); return (a < b) | (a != a) ? b : a; }
 DEVICE f64 ieee_widen(f32 x) { return (cpu_float)x; }
 DEVICE f32 ieee_narrow(f64 x) { return (cpu_float)x; }
 DEVICE f32 decode_half(u16 x) { return (cpu_float)__builtin_bit_cast(_Float16, x); }
@@ -127,8 +129,30 @@ template <bool CONDITION, class A, class B> using Either = typename Choice<CONDI
 template <class A, class B> struct Same { static constexpr bool VALUE = false; };
 template <class A> struct Same<A, A> { static constexpr bool VALUE = true; };
 
-// Block sizes. A wide block shares one table among more threads.
-constexpr int BLOCK = 256, WIDE_BLOCK = 512;
+// A wide block shares one table among more threads. On the native backend a block is one CPU thread, which
+// takes GROUPS times as much at once, so that its loops fill the vector registers.
+#ifdef NATIVE
+constexpr int BLOCK = 1, WIDE_BLOCK = 1, WARP = 1, GROUPS = 16;
+#else
+constexpr int BLOCK = 256, WIDE_BLOCK = 512, WARP = 32, GROUPS = 1;
+#endif
+constexpr bool ON_CPU = WARP == 1;
+
+// The numbers of [0, count) that fall to one of `parts`: every parts-th on a GPU, and one stretch on a CPU.
+struct Share {
+    i64 at, stop, step;
+
+    DEVICE Share(i64 count, i64 part, i64 parts)
+        : at(ON_CPU ? ceil_div(count, parts) * part : part),
+          stop(ON_CPU ? lesser(at + ceil_div(count, parts), count) : count), step(ON_CPU ? 1 : parts) {}
+
+    DEVICE Share begin() const { return *this; }
+    DEVICE i64 end() const { return stop; }
+    DEVICE bool operator!=(i64 end) const { return at < end; }
+    DEVICE i64 operator*() const { return at; }
+    DEVICE void operator++() { at += step; }
+};
 
 DEVICE i64 grid_rank() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
-DEVICE i64 grid_size() { return (i64)gridDim.x * blockDim.x; }
+DEVICE Share thread_share(i64 count) { return Share(count, grid_rank(), (i64)gridDim.x * blockDim.x); }
+DEVICE Share block_share(i64 count) { return Share(count, blockIdx.x, gridDim.x); }

@@ -2,6 +2,7 @@
 // Defined by the caller: IN, OUT, ORIGIN, the operands SCALE and ZERO, and the flag STOCHASTIC.
 #include "rounding.cuh"
 
+constexpr int RUN = 8 * GROUPS;
 typedef Wide<IN> Real;
 
 template <class Out, class Mode> DEVICE Out code_of(Real x, Mode noise, i64 given_zero, int low, int high) {
@@ -17,13 +18,13 @@ template <class Out, class Mode> DEVICE Out code_of(Real x, Mode noise, i64 give
 KERNEL(BLOCK) quantize(OUT* out, const IN* x, SCALE scale, ZERO zero, i64 count, ORIGIN origin, i64 low, i64 high,
                        STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
-    for_each_run<8>(origin, count, [&](u64 group, i64 start, auto end) {
-        const auto values = read<Real, 8>(x, start, end), scales = read<Real, 8>(scale, start, end);
-        const auto zeros = read<i64, 8>(zero, start, end);
-        const Noise<STOCHASTIC> noise(stream, group);
-        Run<OUT, 8> codes;
+    for_each_run<RUN>(origin, count, [&](u64 run, i64 start, auto end) {
+        const auto values = read<Real, RUN>(x, start, end), scales = read<Real, RUN>(scale, start, end);
+        const auto zeros = read<i64, RUN>(zero, start, end);
+        const Noise<STOCHASTIC, RUN> noise(stream, run);
+        Run<OUT, RUN> codes;
 #pragma unroll
-        for (int i = 0; i < 8; ++i)
+        for (int i = 0; i < RUN; ++i)
             codes[i] = code_of<OUT>(ieee_div(values[i], scales[i]), noise[i], zeros[i], (int)low, (int)high);
         store(out, start, end, codes);
     }, out, x, scale, zero);

@@ -59,17 +59,17 @@ KERNEL(BLOCK) quantize_blocks(u32* codes, u8* scales, f32* global_out, const IN*
         const Real by = !TWO_LEVEL ? scaled((Real)1, SCALE_BIAS - (int)scale)
                         : scale    ? unit_of<Real>(scale, global)
                                    : infinity<Real>();
+        const Noise<STOCHASTIC, SIZE> noise(stream, block);
+        Run<u32, SIZE> elements;
+#pragma unroll
+        for (int i = 0; i < SIZE; ++i) {
+            const Real value = TWO_LEVEL ? ieee_div(values[i], by) : ieee_mul(values[i], by);
+            elements[i] = lesser(unlimited_code<ELEMENT>(value, noise[i]), (u32)Element::LARGEST);
+            elements[i] |= sign_code<ELEMENT>(value);
+        }
         Run<u32, SIZE / PER_WORD> words = {};
 #pragma unroll
-        for (int first = 0; first < SIZE; first += 8) {
-            const Noise<STOCHASTIC> noise(stream, block * (SIZE / 8) + first / 8);
-#pragma unroll
-            for (int i = first; i < first + 8; ++i) {
-                const Real value = TWO_LEVEL ? ieee_div(values[i], by) : ieee_mul(values[i], by);
-                const u32 code = lesser(unlimited_code<ELEMENT>(value, noise[i % 8]), (u32)Element::LARGEST);
-                words[i / PER_WORD] |= (code | sign_code<ELEMENT>(value)) << i % PER_WORD * ELEMENT_BITS;
-            }
-        }
+        for (int i = 0; i < SIZE; ++i) words[i / PER_WORD] |= elements[i] << i % PER_WORD * ELEMENT_BITS;
         if (scale == NAN_SCALE) words = {};
         store(codes, (u64)start / PER_WORD, Whole{}, words);
         scales[(u64)start / SIZE] = (u8)scale;

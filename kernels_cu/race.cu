@@ -12,7 +12,7 @@ typedef Wide<IN> Real;
 // `time` is a float with 12 exponent bits, so that no weight is too small or too large.
 struct alignas(16) Runner { u64 time; i64 index; };
 constexpr u64 BAD_WEIGHT = 0, NEVER = ~0ull;
-constexpr int TIME_BIAS = 1024;
+constexpr int TIME_BIAS = 1024, RUN = ON_CPU ? 64 : 8;
 
 struct Row {
     const IN* weights;
@@ -53,9 +53,13 @@ template <class Index> DEVICE void order_pair(Runner* runners, Index pair, Index
     const Index low = 2 * pair - (pair & (distance - 1));
     const Index high = low ^ (mirrored ? 2 * distance - 1 : distance);
     const Runner a = runners[low], b = runners[high];
-    if (b.time < a.time || (b.time == a.time && b.index < a.index)) {
-        runners[low] = b;
-        runners[high] = a;
+    // With no branch, which a CPU could not predict.
+    const u64 swap = 0 - (u64)((b.time < a.time) | ((b.time == a.time) & (b.index < a.index)));
+    const u64 time = (a.time ^ b.time) & swap;
+    const i64 index = (a.index ^ b.index) & swap;
+    if (ON_CPU || swap) {
+        runners[low] = {a.time ^ time, a.index ^ index};
+        runners[high] = {b.time ^ time, b.index ^ index};
     }
 }
 
@@ -104,29 +108,29 @@ KERNEL(BLOCK, 2) select_leaders(Runner* leaders, const IN* weights, i64 length, 
 
     if (threadIdx.x == 0) filled = 0;
     __syncthreads();
-    auto next = load<8>(row.weights, begin + 8 * threadIdx.x, end);
+    auto next = load<RUN>(row.weights, begin + RUN * threadIdx.x, end);
     // A segment past the end of its row still takes one trip, to fill its leaders.
-    for (i64 first = begin; first == begin || first < end; first += 8 * BLOCK) {
-        const i64 start = first + 8 * threadIdx.x;
+    for (i64 first = begin; first == begin || first < end; first += RUN * BLOCK) {
+        const i64 start = first + RUN * threadIdx.x;
         const auto values = convert_run<Real>(next);
-        next = load<8>(row.weights, start + 8 * BLOCK, end);
-        const Words words = stream.words(row.first_group + start / 8, 0);
-        for (u32 waiting = 0xff;;) {
-            u32 hopeful = 0;
+        next = load<RUN>(row.weights, start + RUN * BLOCK, end);
+        const auto high = stream.halves<RUN>(row.first_group + start / 8);
+        for (Mask waiting = ~(Mask)0;;) {
+            Mask hopeful = 0;
 #pragma unroll
-            for (int i = 0; i < 8; ++i) {
-                const bool may_place = (Real)(i32)half_word(words, i) < ieee_mul(values[i], cutoff) + (Real)1;
-                hopeful |= (u32)(may_place || !is_weight(values[i])) << i;
+            for (int i = 0; i < RUN; ++i) {
+                const bool may_place = (Real)(i32)high[i] < ieee_mul(values[i], cutoff) + (Real)1;
+                hopeful |= (Mask)(may_place | !is_weight(values[i])) << i;
             }
             for (waiting &= hopeful; waiting; waiting &= waiting - 1) {
-                const i64 index = start + __ffs(waiting) - 1;
+                const i64 index = start + first_of(waiting);
                 if (index >= end) continue;
-                const u32 slot = atomicAdd(&filled, 1u);
+                const u32 slot = atomicAdd_block(&filled, 1u);
                 if (slot >= capacity) break;
                 runners[slot].index = index;
             }
-            const bool overflowed = __syncthreads_or(waiting);
-            if (overflowed || first + 8 * BLOCK >= end) settle();
+            const bool overflowed = __syncthreads_or(waiting != 0);
+            if (overflowed || first + RUN * BLOCK >= end) settle();
             if (!overflowed) break;
         }
     }
@@ -159,10 +163,10 @@ KERNEL(BLOCK) sort_tiles(i64* out, Runner* runners, const IN* weights, i64 rows,
 
 // A step of the sort that spans tiles.
 KERNEL(BLOCK) merge_step(Runner* runners, i64 pairs, i64 distance, i64 mirrored) {
-    for (i64 pair = grid_rank(); pair < pairs; pair += grid_size()) order_pair(runners, pair, distance, mirrored);
+    for (const i64 pair : thread_share(pairs)) order_pair(runners, pair, distance, mirrored);
 }
 
 KERNEL(BLOCK) write_winners(i64* out, const Runner* runners, i64 rows, i64 width, i64 draws) {
-    for (i64 i = grid_rank(); i < rows * draws; i += grid_size())
+    for (const i64 i : thread_share(rows * draws))
         out[i] = winner(runners + i / draws * width, i % draws, draws);
 }

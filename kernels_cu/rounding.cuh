@@ -8,12 +8,14 @@ constexpr int NOISE_BITS = 16;
 // Stands for the noise, to round to nearest with ties to even.
 struct Nearest {};
 
-// The noise of a group of eight values.
-template <bool RANDOM> struct Noise {
-    Words words;
-    DEVICE Noise(const Stream& stream, u64 group) : words(RANDOM ? stream.words(group, 0) : Words{}) {}
+// The noise of run number `run`, of N values.
+template <bool RANDOM, int N> struct Noise {
+    Run<u16, N> halves;
+    DEVICE Noise(const Stream& stream, u64 run) {
+        if constexpr (RANDOM) halves = stream.halves<N>(run * (N / 8));
+    }
     DEVICE auto operator[](int i) const {
-        if constexpr (RANDOM) return half_word(words, i);
+        if constexpr (RANDOM) return (u32)halves[i];
         else return Nearest{};
     }
 };
@@ -70,7 +72,7 @@ template <class Out, class Real, class Mode> DEVICE Out round_to_float(Real x, M
     typedef Format<Out> To;
     const u32 code = lesser(unlimited_code<Out>(x, noise), saturate ? (u32)To::LARGEST : (u32)To::INF);
     const bool overflowed_to_nan = To::INF == To::QUIET_NAN && code == To::INF;
-    return is_nan(x) || overflowed_to_nan ? quiet_nan<Out>() : from_bits<Out>((BitsOf<Out>)(code | sign_code<Out>(x)));
+    return is_nan(x) | overflowed_to_nan ? quiet_nan<Out>() : from_bits<Out>((BitsOf<Out>)(code | sign_code<Out>(x)));
 }
 
 // x as an integer in [low, high], which holds 0, in two's complement. NaN gives 0.

@@ -5,25 +5,32 @@
 
 typedef LAW<OUT, REAL> Law;
 
-template <class... Runs> DEVICE Run<Law, 4> laws_of(const Runs&... runs) {
-    return {{Law(runs[0]...), Law(runs[1]...), Law(runs[2]...), Law(runs[3]...)}};
+// A function from an element of the run to its law. A GPU builds each law once, in registers; a CPU's loops
+// vectorize only if it builds them where they are used.
+template <class... Runs> DEVICE auto laws_of(const Runs&... runs) {
+    if constexpr (ON_CPU) {
+        return [runs...](int i) { return Law(runs[i]...); };
+    } else {
+        const Run<Law, 4> laws = {{Law(runs[0]...), Law(runs[1]...), Law(runs[2]...), Law(runs[3]...)}};
+        return [laws](int i) { return laws[i]; };
+    }
 }
 
-template <class Count, class... Operands> DEVICE Run<Law, 4> laws_at(i64 start, Count end, Operands... operands) {
-    return laws_of(read<Law::Parameter, 4>(operands, start, end)...);
+template <class Count, class... Operands> DEVICE auto laws_at(i64 start, Count end, Operands... operands) {
+    return laws_of(read<Law::Parameter, RUN>(operands, start, end)...);
 }
 
 KERNEL(BLOCK) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
 #if ONE_LAW
     // The compiler does not take inline PTX out of a loop by itself.
-    const Law one = laws_at(0, count, NAMES)[0];
+    const Law one = laws_at(0, count, NAMES)(0);
 #endif
-    for_each_run<4>(origin, count, [&](u64 group, i64 start, auto end) {
+    for_each_run<RUN>(origin, count, [&](u64 run, i64 start, auto end) {
 #if ONE_LAW
-        store(out, start, end, Law::draw(stream, group, {{one, one, one, one}}));
+        store(out, start, end, Law::draw(stream, run * GROUPS, [one](int) { return one; }));
 #else
-        store(out, start, end, Law::draw(stream, group, laws_at(start, end, NAMES)));
+        store(out, start, end, Law::draw(stream, run * GROUPS, laws_at(start, end, NAMES)));
 #endif
     }, out, NAMES);
 }
@@ -31,11 +38,12 @@ KERNEL(BLOCK) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAME
 // `status` starts at 0 and ends as count minus the first bad position.
 KERNEL(BLOCK) find_invalid(u64* status, i64 count, OPERANDS) {
     i64 bad = count;
-    for_each_run<4>(0, count, [&](u64, i64 start, auto end) {
+    for_each_run<RUN>(0, count, [&](u64, i64 start, auto end) {
         const auto laws = laws_at(start, end, NAMES);
+        int first = RUN;
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-            if (!laws[i].valid) bad = lesser(bad, start + i);
+        for (int i = 0; i < RUN; ++i) first = lesser(first, laws(i).valid ? RUN : i);
+        if (first < RUN) bad = lesser(bad, start + first);
     }, NAMES);
     if (bad < count) atomicMax(status, (u64)(count - bad));
 }

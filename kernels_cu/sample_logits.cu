@@ -52,9 +52,9 @@ DEVICE Rank find_cut(Rank low, Rank high, Real reach, Visit visit, Amount amount
                                   : (int)((high - rank) >> shift);
             const u64 amount = amount_of(rank);
             own += amount;
-            atomicAdd(scratch.amounts + bin, amount);
-            atomicMin(scratch.least + bin, rank);
-            atomicMax(scratch.most + bin, rank);
+            atomicAdd_block(scratch.amounts + bin, amount);
+            atomicMin_block(scratch.least + bin, rank);
+            atomicMax_block(scratch.most + bin, rank);
         });
         if (first) target = target_of(team_reduce<THREADS>(own, Sum(), scratch.warps));
         __syncthreads();

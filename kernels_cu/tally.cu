@@ -16,7 +16,7 @@ KERNEL(WIDE_BLOCK, 2) tally(u32* parts, Extremes* extremes, const IN* x, i64 out
     u32* const local = SHARED ? (u32*)dynamic_shared() : part;
     for (int i = threadIdx.x; i < bins; i += WIDE_BLOCK) local[i] = 0;
 
-    const i64 count = outer * inner, stride = gridDim.x / (u32)channels * (i64)SWEEP;
+    const i64 count = outer * inner;
     x += blockIdx.x % (u32)channels * inner;
     const i64 gap = (channels - 1) * inner;
     const auto position = [&](i64 k) { return outer == 1 ? k : k + (inner == 1 ? k : k / inner) * gap; };
@@ -30,7 +30,8 @@ KERNEL(WIDE_BLOCK, 2) tally(u32* parts, Extremes* extremes, const IN* x, i64 out
     int exponent = 1 - Format<Real>::BIAS - Format<Real>::MANTISSA;
     Bits limit = 1;
     u32 zeros = 0, skipped = 0;
-    for (i64 first = blockIdx.x / (u32)channels * (i64)SWEEP; first < count; first += stride) {
+    for (const i64 sweep : Share(ceil_div(count, SWEEP), blockIdx.x / (u32)channels, gridDim.x / (u32)channels)) {
+        const i64 first = sweep * SWEEP;
         Run<Real, ITEMS> values;
         if (wide && first + SWEEP <= count) {
 #pragma unroll
@@ -71,7 +72,7 @@ KERNEL(WIDE_BLOCK, 2) tally(u32* parts, Extremes* extremes, const IN* x, i64 out
             const Bits magnitude = magnitude_bits(values[i]);
             const bool counted = magnitude - 1 < Format<Real>::INF;
             const u32 slot = counted ? (u32)scaled(from_bits<Real>(magnitude), bin_bits - exponent) : spare;
-            if (SHARED || counted) atomicAdd(local + slot, 1u);
+            if (SHARED || counted) atomicAdd_block(local + slot, 1u);
             zeros += magnitude == 0;
             least = ieee_min(least, values[i]);
             most = ieee_max(most, values[i]);

@@ -19,7 +19,7 @@ template <class Count> DEVICE void fold(Count* counts, int bins, int shift) {
         const Count count = bin < bins ? counts[bin] : 0;
         if (count) counts[bin] = 0;
         __syncthreads();
-        if (count) atomicAdd(counts + (bin >> lesser(shift, 31)), count);
+        if (count) atomicAdd_block(counts + (bin >> lesser(shift, 31)), count);
     }
     __syncthreads();
 }

@@ -28,7 +28,7 @@ KERNEL(BLOCK) sum_tails(Tail* tails, u64* mirrored, const u64* counts, i64 bins)
 
 // costs[channels][bins]: the squared error of rounding the bins' centres to `steps` steps, less a constant.
 KERNEL(BLOCK) squared_errors(f64* costs, const Tail* tails, i64 channels, i64 bins, i64 steps) {
-    for (i64 item = grid_rank(); item < channels * bins; item += grid_size()) {
+    for (const i64 item : thread_share(channels * bins)) {
         const Tail* const row = tails + item / bins * (bins + 1);
         const f64 step = (f64)(item % bins + 1) / (f64)steps;
         f64 cost = 0.0;

@@ -1,7 +1,7 @@
 // A normal between bounds, by rejection from the proposal that suits them (Robert, 1995). Each accepts at
 // least 45% of its attempts. A value that would round to outside the bounds is rejected too.
 #pragma once
-#include "variates.cuh"
+#include "laws.cuh"
 
 template <class Out, class Real> struct TruncatedNormal {
     typedef f64 Parameter;
@@ -12,6 +12,7 @@ template <class Out, class Real> struct TruncatedNormal {
     bool valid, straddles;
     Proposal proposal;
     // Bounds below zero are mirrored, and `scale` negated. `spread` is the uniform's width or the exponential's mean.
+    // Those two step from the near bound, which is then `loc`, by at most `b`: a small step survives a far bound.
     Real a, b, spread, loc, scale, least, most;
 
     DEVICE TruncatedNormal(f64 lower, f64 upper, f64 given_loc, f64 given_scale)
@@ -25,8 +26,10 @@ template <class Out, class Real> struct TruncatedNormal {
         const bool narrow = straddles ? width < 2.5 : width * (near + far) < 2.0;
         proposal = narrow ? UNIFORM : straddles ? NORMAL : EXPONENTIAL;
         spread = convert<Real>(narrow ? width : 2.0 / (capped + square_root(capped * capped + 4.0)));
-        a = convert<Real>(near), b = convert<Real>(far);
-        loc = convert<Real>(given_loc), scale = convert<Real>(mirrored ? -given_scale : given_scale);
+        a = convert<Real>(near), b = convert<Real>(proposal == NORMAL ? far : width);
+        const f64 signed_scale = mirrored ? -given_scale : given_scale;
+        loc = convert<Real>(proposal == NORMAL ? given_loc : given_loc + near * signed_scale);
+        scale = convert<Real>(signed_scale);
         least = convert<Real>(first), most = convert<Real>(last);
         valid = lower < upper && given_scale > 0.0 && is_finite(loc) && is_finite(scale) && first <= last &&
                 (straddles || is_finite(a));
@@ -35,41 +38,40 @@ template <class Out, class Real> struct TruncatedNormal {
     // Writes a value within the bounds, and says whether it is accepted.
     DEVICE bool attempt(Real normal, Word position, Word test, Out& value) const {
         Real z = normal;
-        bool accepted = z >= a && z <= b;
+        bool accepted = (z >= a) & (z <= b);
         if (proposal != NORMAL) {
             const Real wait = -log_uniform<Real>(position), beyond = (wait - (Real)1) * spread;
-            const Real step = ieee_mul(proposal == UNIFORM ? unit_uniform<Real>(position) : wait, spread);
-            z = ieee_add(a, step);
-            const Real twice = proposal == EXPONENTIAL ? beyond * beyond : straddles ? z * z : step * (a + z);
-            accepted = log_uniform<Real>(test) * (Real)-2 > twice && (proposal == UNIFORM || z <= b);
+            z = ieee_mul(proposal == UNIFORM ? unit_uniform<Real>(position) : wait, spread);
+            const Real x = ieee_add(a, z);
+            const Real twice = proposal == EXPONENTIAL ? beyond * beyond : straddles ? x * x : ieee_mul(z, a + x);
+            accepted = (log_uniform<Real>(test) * (Real)-2 > twice) & ((proposal == UNIFORM) | (z <= b));
         }
         const Real rounded = ieee_add(convert<Real>(convert<Out>(ieee_add(ieee_mul(z, scale), loc))), (Real)0);
         const Real inside = ieee_max(ieee_min(rounded, most), least);
         value = valid ? convert<Out>(inside) : quiet_nan<Out>();
-        return !valid || (accepted && to_bits(inside) == to_bits(rounded));
+        return !valid | (accepted & (to_bits(inside) == to_bits(rounded)));
     }
 
-    static DEVICE Run<Out, 4> draw(const Stream& stream, u64 group, const Run<TruncatedNormal, 4>& laws) {
-        const auto normals = four_normals<Real>(stream, group);
-        Run<Word, 4> positions = {}, tests = {};
-        if (laws[0].proposal | laws[1].proposal | laws[2].proposal | laws[3].proposal)
-            positions = stream.four<Word>(group, 1), tests = stream.four<Word>(group, 2);
-        Run<Out, 4> values;
-        u32 rejected = 0;
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        const auto normal = normals<Real, RUN>(stream, group);
+        Run<Word, RUN> positions = {}, tests = {};
+        bool all_normal = true;
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-            rejected |= (u32)!laws[i].attempt(normals[i], positions[i], tests[i], values[i]) << i;
-        // One loop serves all four, as in four_gammas.
-        for (int retry = 0; rejected;) {
-            const int lane = __ffs(rejected) - 1;
-            const auto fresh = stream.four<Word>(group, 3 + 4 * retry + lane);
-            const Real normal = normal_pair<Real>(fresh[0], fresh[1])[0];
-            bool done = ++retry == RETRIES;
+        for (int i = 0; i < RUN; ++i) all_normal &= laws(i).proposal == NORMAL;
+        if (!all_normal) positions = stream.several<Word, RUN>(group, 1), tests = stream.several<Word, RUN>(group, 2);
+        Run<Out, RUN> values;
+        Mask rejected = 0;
 #pragma unroll
-            for (int i = 0; i < 4; ++i)
-                if (i == lane) done |= laws[i].attempt(normal, fresh[2], fresh[3], values[i]);
-            if (done) rejected &= rejected - 1, retry = 0;
-        }
+        for (int i = 0; i < RUN; ++i)
+            rejected |= (Mask)!laws(i).attempt(normal[i], positions[i], tests[i], values[i]) << i;
+        retry_each<Word, RETRIES>(rejected, stream, group, 3, [&](int chosen, const Run<Word, 4>& fresh) {
+            TruncatedNormal law = laws(0);
+            with_index<RUN>(chosen, [&](int i) { law = laws(i); });
+            Out value;
+            const bool done = law.attempt(normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2], fresh[3], value);
+            with_index<RUN>(chosen, [&](int i) { values[i] = value; });
+            return done;
+        });
         return values;
     }
 };

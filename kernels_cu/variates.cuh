@@ -1,4 +1,4 @@
-// From random words to uniform, normal and gamma variates, four at a time.
+// From random words to uniform, normal and gamma variates, for the N / 4 groups from `group` on.
 #pragma once
 #include "elementary.cuh"
 #include "philox.cuh"
@@ -24,10 +24,26 @@ template <class Real> DEVICE Run<Real, 2> normal_pair(BitsOf<Real> radial, BitsO
     return {{angular & 2 ? along : across, angular & 2 ? across : along}};
 }
 
-template <class Real> DEVICE Run<Real, 4> four_normals(const Stream& stream, u64 group, u64 slot = 0) {
-    const auto words = stream.four<BitsOf<Real>>(group, slot);
-    const auto a = normal_pair<Real>(words[0], words[1]), b = normal_pair<Real>(words[2], words[3]);
-    return {{a[0], a[1], b[0], b[1]}};
+template <class Real, int N> DEVICE Run<Real, N> normals(const Stream& stream, u64 group, u64 slot = 0) {
+    const auto words = stream.several<BitsOf<Real>, N>(group, slot);
+    Run<Real, N> all;
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+        const auto pair = normal_pair<Real>(words[i], words[i + 1]);
+        all[i] = pair[0], all[i + 1] = pair[1];
+    }
+    return all;
+}
+
+// Calls attempt(i, words) for each rejected element until that returns true, at most RETRIES times. One loop
+// serves all, so a warp repeats it about once and not once for each. Each retry has a slot of its own.
+template <class Word, int RETRIES, class Attempt>
+DEVICE void retry_each(Mask rejected, const Stream& stream, u64 group, u64 slot, Attempt attempt) {
+    for (int retry = 0; rejected;) {
+        const int i = first_of(rejected);
+        const auto words = stream.four<Word>(group + (ON_CPU ? i / 4 : 0), slot + 4 * retry + i % 4);
+        if (attempt(i, words) || ++retry == RETRIES) rejected &= rejected - 1, retry = 0;
+    }
 }
 
 // A gamma draw is core * exp(slack / shape) below shape 1, and core from 1 up.
@@ -56,37 +72,33 @@ constexpr int GAMMA_RETRIES = 32;
 // A second gamma for the same group starts at this slot.
 constexpr int GAMMA_SLOTS = 256;
 
-// Shapes must be finite and not negative. First attempts share their Philox calls; a retry has its own.
-template <class Real>
-DEVICE Run<GammaParts<Real>, 4> four_gammas(const Stream& stream, u64 group, const Run<Real, 4>& shape,
-                                            u64 slot = 0) {
-    const auto normals = four_normals<Real>(stream, group, slot);
-    const auto words = stream.four<BitsOf<Real>>(group, slot + 1);
-    Run<GammaParts<Real>, 4> parts;
-    Run<Real, 4> d;
-    u32 rejected = 0;
+template <class Real, int N> struct Gammas {
+    Run<Real, N> core, slack;
+
+    // Shapes must be finite and not negative.
+    DEVICE Gammas(const Stream& stream, u64 group, const Run<Real, N>& shape, u64 slot = 0) {
+        const auto first = normals<Real, N>(stream, group, slot);
+        const auto words = stream.several<BitsOf<Real>, N>(group, slot + 1);
+        Run<Real, N> d;
+        Mask rejected = 0;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        d[i] = shape[i] + (shape[i] < (Real)1 ? (Real)(2.0 / 3) : (Real)(-1.0 / 3));
-        parts[i] = gamma_attempt(d[i], normals[i], words[i]);
-        rejected |= (u32) !(parts[i].slack < (Real)0) << i;
-    }
-    // One loop serves all four, so a warp repeats it about once and not once for each.
-    for (int retry = 0; rejected;) {
-        const int lane = __ffs(rejected) - 1;
-        const auto fresh = stream.four<BitsOf<Real>>(group, slot + 2 + 4 * retry + lane);
-        const Real own = lane == 0 ? d[0] : lane == 1 ? d[1] : lane == 2 ? d[2] : d[3];
-        const auto attempt = gamma_attempt(own, normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2]);
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-            if (i == lane) parts[i] = attempt;
-        if (attempt.slack < (Real)0 || ++retry == GAMMA_RETRIES) {
-            rejected &= rejected - 1;
-            retry = 0;
+        for (int i = 0; i < N; ++i) {
+            d[i] = shape[i] + (shape[i] < (Real)1 ? (Real)(2.0 / 3) : (Real)(-1.0 / 3));
+            const auto parts = gamma_attempt(d[i], first[i], words[i]);
+            core[i] = parts.core, slack[i] = parts.slack;
+            rejected |= (Mask) !(parts.slack < (Real)0) << i;
         }
+        retry_each<BitsOf<Real>, GAMMA_RETRIES>(rejected, stream, group, slot + 2, [&](int chosen, const auto& fresh) {
+            Real own = d[0];
+            with_index<N>(chosen, [&](int i) { own = d[i]; });
+            const auto parts = gamma_attempt(own, normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2]);
+            with_index<N>(chosen, [&](int i) { core[i] = parts.core, slack[i] = parts.slack; });
+            return parts.slack < (Real)0;
+        });
     }
-    return parts;
-}
+
+    DEVICE GammaParts<Real> operator[](int i) const { return {core[i], slack[i]}; }
+};
 
 // slack / shape overflows for a subnormal shape, so logarithms of draws are carried times 2^-LOG_SHIFT.
 constexpr int LOG_SHIFT = 60;

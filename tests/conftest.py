@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import gpukern as gk
 from gpukern import backends
+from gpukern.backends import native
 from gpukern.backends.cuda import runtime, sources
 from gpukern.backends.numpy import philox
 
@@ -21,6 +22,7 @@ settings.load_profile("seeded")
 WHY_NOT = {
     "numpy": lambda: None,
     "emulated": lambda: None if sys.platform == "linux" and shutil.which("g++") else "it needs Linux and g++",
+    "native": native.why_unusable,
     "cuda": runtime.why_unusable,
 }
 CHOSEN = pytest.StashKey()
@@ -78,7 +80,7 @@ def put(backend):
 @pytest.fixture(params=[0, 0xFFFFFFFF], ids=["lowest word", "highest word"])
 def extreme_word(request, backend, monkeypatch):
     """Makes every random word the same."""
-    word, spliced, launch = request.param, sources.spliced, getattr(backend.memory, "launch", None)
+    word, spliced, launch = request.param, sources.spliced, getattr(backend, "launch", None)
     if launch is None:
         monkeypatch.setattr(philox, "_identity", philox._identity.__wrapped__)
         monkeypatch.setattr(philox, "rounds", lambda left, *_: np.full((len(left), 4), word, np.uint32))
@@ -86,6 +88,6 @@ def extreme_word(request, backend, monkeypatch):
         forced = "return {{FORCED_WORD, FORCED_WORD, FORCED_WORD, FORCED_WORD}};"
         monkeypatch.setattr(sources, "spliced", lambda file: spliced(file).replace("return counter;", forced))
         macro = ("FORCED_WORD", f"{word}u")
-        monkeypatch.setattr(backend.memory, "launch", lambda m, *rest: launch((m[0], (*m[1], macro)), *rest))
+        monkeypatch.setattr(backend, "launch", lambda m, *rest, **named: launch((m[0], (*m[1], macro)), *rest, **named))
     assert (backend.memory.download(gk.random.bits(4, rng=0)) == word).all()
     return word

@@ -10,7 +10,7 @@ from .support import assert_same_bits, host
 
 PROBE = """
 KERNEL(BLOCK) probe(REAL* out, const REAL* x, i64 count) {
-    for (i64 i = grid_rank(); i < count; i += grid_size()) out[i] = FUNCTION(x[i]);
+    for (const i64 i : thread_share(count)) out[i] = FUNCTION(x[i]);
 }
 """
 # The bounds that docs/algorithms.md states, in units in the last place.

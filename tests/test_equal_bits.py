@@ -19,6 +19,7 @@ def launch_shape(request, backend, monkeypatch):
     """Poses as another GPU. On the NumPy backend, the shards below are what moves the chunks."""
     multiprocessors, blocks, reverse = request.param
     monkeypatch.setattr(backend.memory, "multiprocessors", multiprocessors, raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", str(multiprocessors))
     monkeypatch.setattr(backend.memory, "reverse", reverse, raising=False)
     monkeypatch.setattr(gpu.Gpu, "blocks_per_multiprocessor", blocks)
     monkeypatch.setattr(gpu, "SCRATCH_BYTES", 2**16 * multiprocessors)

@@ -43,8 +43,8 @@ def test_bfloat16_round_trips_through_cupy(cp):
 def test_the_branch_free_root_and_reciprocal_are_exact_for_every_float_in_range(cp):
     check = """
     KERNEL(BLOCK) check(u32* wrong) {
-        for (i64 bits = to_bits(0x1p-90f) + grid_rank(); bits < Format<f32>::INF; bits += grid_size()) {
-            const f32 x = from_bits<f32>((u32)bits);
+        for (const i64 above : thread_share(Format<f32>::INF - to_bits(0x1p-90f))) {
+            const f32 x = from_bits<f32>(to_bits(0x1p-90f) + (u32)above);
             if (square_root(x) != __fsqrt_rn(x) || (x <= 0x1p90f && reciprocal(x) != __frcp_rn(x))) atomicAdd(wrong, 1);
         }
         const f32 zero = from_bits<f32>(threadIdx.x << 31);

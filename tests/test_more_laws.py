@@ -16,7 +16,7 @@ precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
 @precisions
-@pytest.mark.parametrize(("a", "b"), [(0.5, 0.7), (1, 1), (2, 5), (0.2, 30), (1e6, 3e6), (1, 1e6)])
+@pytest.mark.parametrize(("a", "b"), [(0.5, 0.7), (1, 1), (2, 5), (0.2, 30), (1e6, 3e6), (1e9, 1e9), (1, 1e6)])
 def test_beta(backend, dtype, a, b):
     assert_law(beta(a, b, 30_000, dtype=dtype, rng=0), stats.beta(a, b).cdf)
 
@@ -53,6 +53,10 @@ def test_truncated_normal(backend, dtype, bounds):
     x = host(truncated_normal(*bounds, 0.5, 2.0, 30_000, dtype=dtype, rng=0)).astype(float)
     assert 0.5 + 2 * bounds[0] <= x.min() <= x.max() <= 0.5 + 2 * bounds[1]
     assert_law(x, stats.truncnorm(*bounds, 0.5, 2.0).cdf)
+
+
+def test_truncated_normal_where_loc_cancels_a_far_bound(backend):
+    assert_law(truncated_normal(1e4, np.inf, -1e4, size=30_000, rng=0), stats.expon(scale=1e-4).cdf)
 
 
 def test_truncated_normal_in_bfloat16_has_no_spike(backend):

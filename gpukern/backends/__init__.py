@@ -34,8 +34,13 @@ def _cuda() -> Backend:
     return _cuda_on(runtime.current_device())
 
 
+@functools.cache
 def _native() -> Backend:
-    raise RuntimeError("the native backend cannot run: this version of gpukern does not include it")
+    from . import native
+
+    if reason := native.why_unusable():
+        raise RuntimeError(f"the native backend cannot run: {reason}")
+    return native.NativeBackend()
 
 
 # The tests add their emulator to both.

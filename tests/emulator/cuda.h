@@ -43,6 +43,7 @@ inline FlushingFloat fabsf(FlushingFloat x) { return __builtin_fabsf(x.flush(x.r
 
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
     return (unsigned __int128)a * b >> 64;
@@ -53,6 +54,9 @@ template <class T> T atomicAdd(T* at, T value) { const T old = *at; *at = old + 
 template <class T> T atomicOr(T* at, T value) { const T old = *at; *at = old | value; return old; }
 template <class T> T atomicMin(T* at, T value) { const T old = *at; *at = value < old ? value : old; return old; }
 template <class T> T atomicMax(T* at, T value) { const T old = *at; *at = old < value ? value : old; return old; }
+#define atomicAdd_block atomicAdd
+#define atomicMin_block atomicMin
+#define atomicMax_block atomicMax
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::block_barrier(line, false); }
 inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {

@@ -83,7 +83,7 @@ def feature_histograms(gpu: Gpu, sums: Array, binned: Array, packed: Array, rows
     most_rows = (2**16 - 1) // levels
     word, most_rows = (UINT32, most_rows) if most_rows >= _LEAST_BLOCK_ROWS else (UINT64, 2**20)
     tile = min(128 // word.itemsize, max(4, power_of_two_from(features)))
-    tiles, filling = ceil_div(features, tile), 4 * gpu.memory.multiprocessors
+    tiles, filling = ceil_div(features, tile), 4 * gpu.runtime.multiprocessors
     block_rows = min(most_rows, max(ceil_div(count * tiles, filling), _LEAST_BLOCK_ROWS // 4))
     kernels = module("feature_histograms", INDEX=INT64 if rows is None else rows.dtype, WORD=word, TILE=tile)
     bad = gpu.memory.zeros((), UINT64)
@@ -107,7 +107,7 @@ def accumulate_leaves(gpu: Gpu, sums: Array, gradients: Array, hessians: Array, 
         REAL=real,
         SHARED=int(shared > 0),
     )
-    trips = max(1, ceil_div(count, 4 * BLOCK * 8 * gpu.memory.multiprocessors))
+    trips = max(1, ceil_div(count, 4 * BLOCK * 8 * gpu.runtime.multiprocessors))
     block_rows = min(4 * BLOCK * trips, _MOST_BLOCK_ROWS)
     bad = gpu.memory.zeros((), UINT64)
     args = (sums, bad, gradients, hessians, leaf_index, count, leaves, block_rows)
@@ -123,5 +123,5 @@ def finish_leaves(gpu: Gpu, sums: Array, l1: float, l2: float, max_delta_step: f
     leaves = sums.shape[0]
     results = gpu.memory.empty((3, leaves), FLOAT64)
     args = (results, sums, leaves, l1, l2, max_delta_step)
-    gpu.launch(module("leaf_outputs"), "finish_leaves", gpu.blocks_for(2 * leaves), *args)
+    gpu.launch(module("leaf_outputs"), "finish_leaves", gpu.blocks_for(leaves), *args)
     return results

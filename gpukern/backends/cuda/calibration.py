@@ -3,12 +3,10 @@
 from ..._dtypes import FLOAT64, INT64, UINT64
 from ..binning import estimate_margin
 from ..interface import Array
-from .gpu import NULL, SHARED_BYTES, WARP, Gpu, ceil_div, row_batches
+from .gpu import NULL, SHARED_BYTES, WARP, WIDE_BLOCK, Gpu, ceil_div, row_batches
 from .sources import module
 
-_HISTOGRAM_THREADS = 512
 _HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR = 3
-_PREPARE_THREADS = 512
 _MOMENTS = 7
 
 
@@ -17,12 +15,12 @@ def histogram(gpu: Gpu, x: Array, bins: int, low: float, high: float) -> tuple[A
     density, margin = bins / (high - low), estimate_margin(x.dtype, bins, low, high)
     shared = 4 * (bins + WARP)
     shared *= shared <= SHARED_BYTES
-    filling = gpu.memory.multiprocessors * _HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR
+    filling = gpu.runtime.multiprocessors * _HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR
     # A block's counters are 32 bits wide.
-    blocks = max(min(ceil_div(x.size + bins, 16 * _HISTOGRAM_THREADS), filling), ceil_div(x.size, 2**31))
+    blocks = max(min(ceil_div(x.size + bins, 16 * WIDE_BLOCK), filling), ceil_div(x.size, 2**31))
     kernels = module("histogram", IN=x.dtype, SHARED=int(shared > 0))
     args = (counts, edges, x, x.size, bins, low, high, density, margin)
-    gpu.launch(kernels, "histogram", blocks, *args, threads=_HISTOGRAM_THREADS, shared=shared)
+    gpu.launch(kernels, "histogram", blocks, *args, threads=WIDE_BLOCK, shared=shared)
     return counts, edges
 
 
@@ -38,10 +36,10 @@ def entropy_search(gpu: Gpu, counts: Array, edges: Array, levels: int, curve: bo
         count = batch.stop - batch.start
         edge_args = (edges[batch], bins + 1, bins) if edges.shape[0] > 1 else (edges, 0, bins)
         scratch = gpu.memory.empty((count, words), UINT64)
-        gpu.launch(kernels, "prepare", count, scratch, words, counts[batch], *edge_args, threads=_PREPARE_THREADS)
+        gpu.launch(kernels, "prepare", count, scratch, words, counts[batch], *edge_args, threads=WIDE_BLOCK)
         results = thresholds[batch], divergences[batch]
         curves = results if curve else (NULL, gpu.memory.empty((count, candidates), FLOAT64))
-        blocks = count * ceil_div(candidates, WARP)
+        blocks = count * ceil_div(candidates, gpu.warp)
         gpu.launch(kernels, "divergence_curve", blocks, *curves, scratch, words, *edge_args, levels)
         if not curve:
             gpu.launch(kernels, "first_minimum", count, *results, curves[1], *edge_args, candidates)

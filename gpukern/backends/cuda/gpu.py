@@ -6,7 +6,7 @@ i64, a float an f64, and a `numpy.uint64` a u64 or a null pointer.
 
 import itertools
 import math
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -22,8 +22,9 @@ SHARED_BYTES = 48 * 1024
 SCRATCH_BYTES = 2**28
 
 
-class Runtime(Memory, Protocol):
-    multiprocessors: int
+class Runtime(Protocol):
+    @property
+    def multiprocessors(self) -> int: ...
 
     def launch(
         self, module: Module, name: str, blocks: int, threads: int, args: tuple[Any, ...], shared: int
@@ -33,21 +34,23 @@ class Runtime(Memory, Protocol):
 class Gpu:
     # Enough blocks to even out the tail, and few enough that each thread's set-up is spread over many items.
     blocks_per_multiprocessor = 32
+    # As in portable.cuh.
+    block, warp, groups = BLOCK, WARP, 1
 
-    def __init__(self, name: str, runtime: Runtime) -> None:
-        self.name = name
-        self.memory = runtime
+    def __init__(self, name: str, runtime: Runtime, memory: Memory | None = None) -> None:
+        self.name, self.runtime = name, runtime
+        self.memory = memory or cast(Memory, runtime)
 
     def launch(
         self, module: Module, kernel: str, blocks: int, *args: Any, threads: int = BLOCK, shared: int = 0
     ) -> None:
         # CuPy would turn a grid of 0 into 1.
         if blocks:
-            self.memory.launch(module, kernel, blocks, threads, args, shared)
+            self.runtime.launch(module, kernel, blocks, threads, args, shared)
 
     def blocks_for(self, threads: int) -> int:
         """The grid of a kernel that loops over work for `threads` threads."""
-        return min(ceil_div(threads, BLOCK), self.memory.multiprocessors * self.blocks_per_multiprocessor)
+        return min(ceil_div(threads, self.block), self.runtime.multiprocessors * self.blocks_per_multiprocessor)
 
     def first_bad(self, module: Module, kernel: str, count: int, run: int, *args: Any) -> int | None:
         """Runs a kernel whose status word ends as `count` minus the first bad position, and waits for it."""

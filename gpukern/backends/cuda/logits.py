@@ -30,7 +30,10 @@ def sample_logits(
     gpu: Gpu, out: Array, logits: Array, peaks: Array, options: Sampling, stream: Stream, first_row: int
 ) -> None:
     types, operands = zip(*[operand(gpu.memory, 0 if v is None else v, out.shape) for v in options], strict=True)
-    threads, seeded = WARP if peaks.shape[1] <= _SHORT_ROW else WIDE_BLOCK, int(options.seeds is not None)
+    threads, seeded = (
+        gpu.warp if peaks.shape[1] <= _SHORT_ROW or gpu.warp == 1 else WIDE_BLOCK,
+        int(options.seeds is not None),
+    )
     macros = dict(zip(_OPERANDS, types, strict=True))
     kernels = module("sample_logits", IN=logits.dtype, THREADS=threads, ROW_SEEDS=seeded, **macros)
     args = (out, gpu.memory.empty(peaks.shape, UINT64), logits, peaks, logits.shape[1], *operands, np.uint64(first_row))

@@ -28,7 +28,7 @@ def draw_without_replacement(gpu: Gpu, out: Array, weights: Array, stream: Strea
             _sort(gpu, out[batch], runners, width, weights[batch], True, stream, first_row + batch.start)
         return
 
-    wanted = ceil_div(_BLOCKS_PER_MULTIPROCESSOR * gpu.memory.multiprocessors, rows)
+    wanted = ceil_div(_BLOCKS_PER_MULTIPROCESSOR * gpu.runtime.multiprocessors, rows)
     segments = min(power_of_two_from(wanted), power_of_two_from(ceil_div(length, _LEAST_SEGMENT)))
     segment_length = ceil_div(length, segments * _CHUNK) * _CHUNK
     for batch in row_batches(rows, segments * kept * _RUNNER_BYTES):

@@ -15,7 +15,7 @@ def tally(gpu: Gpu, x: Array, bins: int) -> Tally:
         outer, inner = 1, x.size
     shared = 4 * (bins + WARP)
     shared *= shared <= SHARED_BYTES
-    filling = gpu.memory.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // channels
+    filling = gpu.runtime.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // channels
     # A part is worth writing for a few values a bin, and its counters are 32 bits wide.
     segments = max(min(outer * inner // (4 * bins), filling), ceil_div(outer * inner, 2**31))
     parts = Tally(

@@ -91,13 +91,14 @@ def _beta_valid(law: Law, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _beta(law: Law, stream: Stream, groups: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    shapes = (np.where(_beta_valid(law, a, b), shape, 1) for shape in (a, b))
-    first, second = (
-        variates.shifted_log_gamma(*variates.gamma_parts(stream, groups, shape, slot), shape)
-        for shape, slot in zip(shapes, (0, variates.GAMMA_SLOTS), strict=True)
-    )
-    ratio = exponential(-np.abs(first - second) * 2.0**variates.LOG_SHIFT)
-    share = np.where(first < second, ratio, 1) * (1 / (ratio + 1))
+    valid = _beta_valid(law, a, b)
+    a, b = np.where(valid, a, 1), np.where(valid, b, 1)
+    own, own_slack = variates.gamma_parts(stream, groups, a)
+    other, other_slack = variates.gamma_parts(stream, groups, b, variates.GAMMA_SLOTS)
+    gap = variates.shifted_boost(own_slack, a) - variates.shifted_boost(other_slack, b)
+    ratio = exponential(-np.abs(gap) * 2.0**variates.LOG_SHIFT) * 0.5
+    own *= np.where(gap < 0, ratio, 0.5)
+    share = own / (own + other * np.where(gap < 0, 0.5, ratio))
     return convert(np.maximum(share, variates.least_share(law.dtype, law.precision)), law.dtype)
 
 

@@ -39,9 +39,9 @@ def _bounds(law: Law, lower: np.ndarray, upper: np.ndarray, loc: np.ndarray, sca
     width, capped = far - near, np.minimum(near, 2.0**40)
     narrow = np.where(straddles, width < 2.5, width * (near + far) < 2)
     spread = np.where(narrow, width, 2 / (capped + np.sqrt(capped * capped + 4)))
-    reals = [
-        convert(x, law.precision) for x in (near, far, spread, loc, np.where(mirrored, -scale, scale), first, last)
-    ]
+    normal, signed_scale = straddles & ~narrow, np.where(mirrored, -scale, scale)
+    limit, start = np.where(normal, far, width), np.where(normal, loc, loc + near * signed_scale)
+    reals = [convert(x, law.precision) for x in (near, limit, spread, start, signed_scale, first, last)]
     finite = np.isfinite(reals[3]) & np.isfinite(reals[4]) & (straddles | np.isfinite(reals[0]))
     return _Bounds((lower < upper) & (scale > 0) & (first <= last) & finite, straddles, narrow, *reals)
 
@@ -57,9 +57,9 @@ def _attempt(law: _Bounds, dtype: DType, z: np.ndarray, *words: np.ndarray) -> t
         beyond, step = (wait - 1) * law.spread, np.where(law.narrow, unit_uniform(words[0], real), wait) * law.spread
         other = law.a + step
         twice = np.where(law.narrow, np.where(law.straddles, other * other, step * (law.a + other)), beyond * beyond)
-        passed = (log_uniform(words[1], real) * -2 > twice) & (law.narrow | (other <= law.b))
+        passed = (log_uniform(words[1], real) * -2 > twice) & (law.narrow | (step <= law.b))
         normal = law.straddles & ~law.narrow
-        z, accepted = np.where(normal, z, other), np.where(normal, accepted, passed)
+        z, accepted = np.where(normal, z, step), np.where(normal, accepted, passed)
     rounded = convert(convert(z * law.scale + law.loc, dtype), real) + 0
     inside = np.maximum(np.minimum(rounded, law.most), law.least)
     return convert(inside, dtype), ~law.valid | (accepted & (bits(inside) == bits(rounded)))

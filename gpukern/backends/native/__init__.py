@@ -1,0 +1,62 @@
+"""The native backend: the CUDA kernels and launch plans, compiled for the CPU with one thread to a block."""
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..cuda import CudaBackend
+from ..cuda.sources import Module, source
+from ..numpy import NumpyBackend
+from .build import library, why_unusable
+
+__all__ = ["NativeBackend", "why_unusable"]
+
+# Starting a thread costs about as much as the work on this many bytes.
+_BYTES_FOR_A_THREAD = 2**17
+
+
+@functools.cache
+def _launcher(module: Module, name: str) -> Callable[..., bool]:
+    launch = library(source(module), name).launch
+    launch.restype = ctypes.c_bool
+    return launch
+
+
+def _packed(value: Any) -> bytes:
+    if type(value) in (int, float):
+        return struct.pack("q" if type(value) is int else "d", value)
+    by_value = type(value) is np.uint64 or value.dtype.names
+    return bytes(value.tobytes()) if by_value else struct.pack("Q", value.ctypes.data)
+
+
+class CpuRuntime:
+    @property
+    def multiprocessors(self) -> int:
+        """The threads to use."""
+        wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+        if wanted.isdecimal() and int(wanted):
+            return min(int(wanted), 256)
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+    def launch(self, module: Module, name: str, blocks: int, threads: int, args: tuple[Any, ...], shared: int) -> None:
+        # Indexing a NumPy array gives a scalar, where a kernel expects a pointer.
+        args = tuple(np.asarray(value) if type(value) is np.float64 else value for value in args)
+        size = sum(getattr(value, "nbytes", 0) for value in args)
+        workers = min(self.multiprocessors, blocks, 1 + size // _BYTES_FOR_A_THREAD)
+        if not _launcher(module, name)(b"".join(map(_packed, args)), blocks, workers, shared):
+            raise MemoryError(f"no memory is left for the scratch of {name}")
+
+
+class NativeBackend(CudaBackend):
+    block, warp, groups = 1, 1, 16
+    # These two only copy memory, which NumPy does as fast.
+    fill = staticmethod(NumpyBackend.fill)
+    bilinear = staticmethod(NumpyBackend.bilinear)
+
+    def __init__(self) -> None:
+        super().__init__("native", CpuRuntime(), NumpyBackend.memory)

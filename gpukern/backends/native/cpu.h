@@ -1,0 +1,99 @@
+// What the kernels use of CUDA, for a block of one thread, and the threads that share a launch's blocks.
+#include <pthread.h>
+#include <stdlib.h>
+
+#define NATIVE
+#define KERNEL(...) static inline __attribute__((flatten)) void
+#define __shared__
+#define memcpy __builtin_memcpy
+#define sqrt __builtin_sqrt
+#define sqrtf __builtin_sqrtf
+#define fabs __builtin_fabs
+#define fabsf __builtin_fabsf
+
+struct Place { unsigned x; };
+constexpr Place threadIdx = {0}, blockDim = {1};
+static __thread Place blockIdx, gridDim;
+static __thread void* shared_bytes;
+inline void* dynamic_shared() { return shared_bytes; }
+
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
+
+inline void __syncthreads() {}
+inline int __syncthreads_or(int predicate) { return predicate; }
+inline unsigned __ballot_sync(unsigned, int predicate) { return predicate != 0; }
+template <class T> T __shfl_sync(unsigned, T value, int) { return value; }
+#define __shfl_xor_sync __shfl_sync
+#define __shfl_up_sync __shfl_sync
+
+template <class T> T atomicAdd_block(T* at, T value) { return (*at += value) - value; }
+template <class T> void atomicMin_block(T* at, T value) { *at = value < *at ? value : *at; }
+template <class T> void atomicMax_block(T* at, T value) { *at = value > *at ? value : *at; }
+template <class T> void atomicAdd(T* at, T value) { __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
+template <class T> void atomicOr(T* at, T value) { __atomic_fetch_or(at, value, __ATOMIC_RELAXED); }
+template <class T> void atomicMax(T* at, T value) {
+    T old = __atomic_load_n(at, __ATOMIC_RELAXED);
+    while (old < value && !__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
+
+namespace native {
+
+struct Launch {
+    const char* arguments;
+    unsigned long long blocks, turn, next;
+    unsigned shared;
+};
+
+// Reads the kernel's parameters, which lie one after another, and runs blocks until none is left.
+template <auto KERNEL_FUNCTION, class... Parameters> struct Worker {
+    Worker(Launch& launch, Parameters... values) {
+        for (unsigned long long first; (first = take(launch)) < launch.blocks;)
+            for (blockIdx.x = first; blockIdx.x < first + launch.turn && blockIdx.x < launch.blocks; ++blockIdx.x)
+                KERNEL_FUNCTION(values...);
+    }
+    static unsigned long long take(Launch& launch) {
+        return __atomic_fetch_add(&launch.next, launch.turn, __ATOMIC_RELAXED);
+    }
+};
+
+template <class T> T next_argument(const char*& bytes) {
+    T value;
+    memcpy(&value, bytes, sizeof value);
+    bytes += sizeof value;
+    return value;
+}
+
+template <auto KERNEL_FUNCTION, class... Parameters> void work(Launch& launch, void (*)(Parameters...)) {
+    const char* bytes = launch.arguments;
+    // Braces evaluate from left to right.
+    Worker<KERNEL_FUNCTION, Parameters...>{launch, next_argument<Parameters>(bytes)...};
+}
+
+template <auto KERNEL_FUNCTION> __attribute__((noinline)) void* thread_main(void* given) {
+    Launch& launch = *(Launch*)given;
+    gridDim.x = launch.blocks;
+    if ((shared_bytes = malloc(launch.shared + 1))) work<KERNEL_FUNCTION>(launch, KERNEL_FUNCTION);
+    free(shared_bytes);
+    return nullptr;
+}
+
+// Threads live for one launch, so there is no pool for a fork to lose. Returns whether every block ran.
+template <auto KERNEL_FUNCTION> bool run(const char* arguments, unsigned blocks, unsigned threads, unsigned shared) {
+    Launch launch = {arguments, blocks, 1 + blocks / (64 * threads), 0, shared};
+    pthread_t others[256];
+    unsigned started = 0;
+    while (started + 1 < threads && started < 256 &&
+           pthread_create(others + started, nullptr, thread_main<KERNEL_FUNCTION>, &launch) == 0)
+        ++started;
+    thread_main<KERNEL_FUNCTION>(&launch);
+    while (started) pthread_join(others[--started], nullptr);
+    return launch.next >= blocks;
+}
+
+}  // namespace native
