@@ -19,6 +19,25 @@ template <int N, class Body> DEVICE void with_index(int chosen, Body body) {
 
 // A bit for each element of a run.
 typedef Either<ON_CPU, u64, u32> Mask;
+
+// The flags are 0 or 1. A loop that built the mask as it went would not vectorize.
+template <int N> DEVICE Mask mask_of(const Run<u32, N>& flags) {
+    Mask mask = 0;
+    if constexpr (ON_CPU && N >= 8) {
+        u8 bytes[N];
+        for (int i = 0; i < N; ++i) bytes[i] = (u8)flags[i];
+        for (int i = 0; i < N; i += 8) {
+            u64 eight;
+            memcpy(&eight, bytes + i, 8);
+            mask |= eight * 0x0102040810204080 >> 56 << i;
+        }
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; ++i) mask |= flags[i] << i;
+    }
+    return mask;
+}
+
 DEVICE int first_of(u32 mask) { return __ffs(mask) - 1; }
 DEVICE int first_of(u64 mask) { return __ffsll(mask) - 1; }
 

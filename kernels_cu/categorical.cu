@@ -173,10 +173,11 @@ constexpr int BUCKETS = WIDTH / 2;
 
 // The number of sums[low..high) that do not exceed the target, plus low.
 template <class Index> DEVICE Index search(const u64* sums, Index low, Index high, u64 target) {
-    while (low < high) {
-        const Index middle = (low + high) / 2;
-        if (sums[middle] <= target) low = middle + 1;
-        else high = middle;
+    // By arithmetic, since no branch here could be predicted.
+    for (Index count = high - low; count;) {
+        const Index half = count / 2, passed = sums[low + half] <= target;
+        low += passed * (half + 1);
+        count = half - (passed & ~count & 1);
     }
     return low;
 }

@@ -163,20 +163,23 @@ KERNEL(BLOCK) divergence_curve(f64* thresholds, f64* divergences, u64* scratch, 
 
     f64 own[OWN_LANES] = {}, cross[OWN_LANES] = {};
     if (defined) {
+        // A CPU takes several rounds of the lanes at once. Past the last group, the groups are empty.
+        constexpr int AT_ONCE = ON_CPU ? 8 * LANES : 1;
 #pragma unroll 2
-        for (int g = lane; g < (int)levels - 1; g += LANES) {
-            // Past the last group, these are empty.
-            f64 sum[OWN_LANES], occupied[OWN_LANES];
-            Prefix from = tables.prefix[first + greater(g * group, 1)];
-            for (int l = 0; l < OWN_LANES; ++l) {
-                const Prefix to = tables.prefix[first + lesser(g + l + 1, (int)levels - 1) * group];
-                sum[l] = (f64)(i64)(to.sum - from.sum), occupied[l] = (f64)(i32)(to.nonzero - from.nonzero);
-                from = to;
+        for (int g = lane; g < (int)levels - 1; g += ON_CPU ? AT_ONCE : LANES) {
+            i64 sums[AT_ONCE + 1], nonzeros[AT_ONCE + 1];
+            for (int i = 0; i <= AT_ONCE; ++i) {
+                const Prefix bound = tables.prefix[first + greater(lesser(g + i, (int)levels - 1) * group, 1)];
+                sums[i] = bound.sum, nonzeros[i] = bound.nonzero;
             }
-            for (int l = 0; l < OWN_LANES; ++l) {
-                const f64 mean = occupied[l] > 0.0 ? sum[l] / greater(occupied[l], 1.0) - r_loss : 1.0;
-                cross[l] += (sum[l] - p_loss * occupied[l]) * logarithm(mean);
+            f64 terms[AT_ONCE];
+            for (int i = 0; i < AT_ONCE; ++i) {
+                const f64 sum = (f64)(sums[i + 1] - sums[i]), occupied = (f64)(i32)(nonzeros[i + 1] - nonzeros[i]);
+                // An empty group's mean is negative. The logarithm works on bits and is finite there, so its term is 0.
+                terms[i] = (sum - p_loss * occupied) * logarithm(sum / greater(occupied, 1.0) - r_loss);
             }
+            for (int i = 0; i < AT_ONCE; i += OWN_LANES)
+                for (int l = 0; l < OWN_LANES; ++l) cross[l] += terms[i + l];
         }
         const f64* const counts = tables.nonzero + tables.prefix[first + 1].nonzero;
         for (int j = lane; p_loss > SERIES_LIMIT && j < (int)inner; j += LANES)

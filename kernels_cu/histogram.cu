@@ -65,17 +65,16 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
         Run<IN, RUN> runs[RUNS_IN_FLIGHT];
 #pragma unroll
         for (int r = 0; r < RUNS_IN_FLIGHT; ++r) runs[r] = load<RUN>(x, start + r * STEP, Whole{});
-        Mask doubtful = 0;
-        Run<u32, ITEMS> slots;
+        Run<u32, ITEMS> slots, unsure;
 #pragma unroll
         for (int r = 0; r < RUNS_IN_FLIGHT; ++r)
 #pragma unroll
             for (int i = 0; i < RUN; ++i)
-                doubtful |= (Mask)!is_placed(convert<Real>(runs[r][i]), slots[r * RUN + i]) << (r * RUN + i);
+                unsure[r * RUN + i] = !is_placed(convert<Real>(runs[r][i]), slots[r * RUN + i]);
 #pragma unroll
         for (int i = 0; i < ITEMS; ++i)
             if (SHARED || slots[i] != spare) add(slots[i]);
-        for (; doubtful; doubtful &= doubtful - 1) {
+        for (Mask doubtful = mask_of(unsure); doubtful; doubtful &= doubtful - 1) {
             const int i = first_of(doubtful);
             count_exactly(start + i / RUN * STEP + i % RUN);
         }

@@ -74,7 +74,7 @@ template <class Out, class Real> struct Uniform {
         Run<Out, RUN> values;
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
-            const Uniform law = laws(i);
+            const Uniform& law = laws(i);
             const Real unclamped = ieee_add(ieee_mul(unit_uniform<Real>(words[i]), law.width), law.start);
             const Out value = convert<Out>(ieee_max(ieee_min(unclamped, law.most), law.least));
             values[i] = law.valid ? value : quiet_nan<Out>();

@@ -89,10 +89,11 @@ DEVICE f32 ieee_mul_truncated(f32 a, f32 b) {
     return __builtin_bit_cast(cpu_float, __builtin_bit_cast(u32, nearest) - (fabs(nearest) > fabs(exact)));
 }
 // As on a GPU, and unlike the C library, these pass over a signalling NaN too.
-DEVICE f64 ieee_min(f64 a, f64 b) { return b < a || a != a ? b : a; }
-DEVICE f64 ieee_max(f64 a, f64 b) { return a < b || a != a ? b : a; }
-DEVICE f32 ieee_min(f32 x, f32 y) { const cpu_float a(x), b(y); return (b < a) | (a != a) ? b : a; }
-DEVICE f32 ieee_max(f32 x, f32 y) { const cpu_float a(x), b(y); return (a < b) | (a != a) ? b : a; }
+template <class T> DEVICE T unless_nan(T tested, T usual, T other) { return tested == tested ? usual : other; }
+DEVICE f64 ieee_min(f64 a, f64 b) { return unless_nan(a, b < a ? b : a, b); }
+DEVICE f64 ieee_max(f64 a, f64 b) { return unless_nan(a, a < b ? b : a, b); }
+DEVICE f32 ieee_min(f32 x, f32 y) { const cpu_float a(x), b(y); return unless_nan(a, b < a ? b : a, b); }
+DEVICE f32 ieee_max(f32 x, f32 y) { const cpu_float a(x), b(y); return unless_nan(a, a < b ? b : a, b); }
 DEVICE f64 ieee_widen(f32 x) { return (cpu_float)x; }
 DEVICE f32 ieee_narrow(f64 x) { return (cpu_float)x; }
 DEVICE f32 decode_half(u16 x) { return (cpu_float)__builtin_bit_cast(_Float16, x); }

@@ -10,7 +10,8 @@ template <class Out, class Mode> DEVICE Out code_of(Real x, Mode noise, i64 give
         return round_to_float<Out>(x, noise, true);
     } else {
         const int zero = (int)lesser<i64>(greater<i64>(given_zero, low), high);
-        return is_nan(x) ? 0 : (Out)(round_to_integer(x, noise, (Real)(low - zero), (Real)(high - zero)) + zero);
+        const u32 code = (u32)round_to_integer(x, noise, (Real)(low - zero), (Real)(high - zero)) + zero;
+        return (Out)(code & (is_nan(x) - 1u));
     }
 }
 

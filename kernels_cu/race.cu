@@ -116,13 +116,13 @@ KERNEL(BLOCK, 2) select_leaders(Runner* leaders, const IN* weights, i64 length, 
         next = load<RUN>(row.weights, start + RUN * BLOCK, end);
         const auto high = stream.halves<RUN>(row.first_group + start / 8);
         for (Mask waiting = ~(Mask)0;;) {
-            Mask hopeful = 0;
+            Run<u32, RUN> hopeful;
 #pragma unroll
             for (int i = 0; i < RUN; ++i) {
                 const bool may_place = (Real)(i32)high[i] < ieee_mul(values[i], cutoff) + (Real)1;
-                hopeful |= (Mask)(may_place | !is_weight(values[i])) << i;
+                hopeful[i] = may_place | !is_weight(values[i]);
             }
-            for (waiting &= hopeful; waiting; waiting &= waiting - 1) {
+            for (waiting &= mask_of(hopeful); waiting; waiting &= waiting - 1) {
                 const i64 index = start + first_of(waiting);
                 if (index >= end) continue;
                 const u32 slot = atomicAdd_block(&filled, 1u);

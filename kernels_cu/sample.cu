@@ -28,7 +28,7 @@ KERNEL(BLOCK) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAME
 #endif
     for_each_run<RUN>(origin, count, [&](u64 run, i64 start, auto end) {
 #if ONE_LAW
-        store(out, start, end, Law::draw(stream, run * GROUPS, [one](int) { return one; }));
+        store(out, start, end, Law::draw(stream, run * GROUPS, [&](int) -> const Law& { return one; }));
 #else
         store(out, start, end, Law::draw(stream, run * GROUPS, laws_at(start, end, NAMES)));
 #endif

@@ -66,15 +66,15 @@ DEVICE Rank find_cut(Rank low, Rank high, Real reach, Visit visit, Amount amount
     return low;
 }
 
-// masses[rows][tiles] is scratch.
+// masses[blocks][tiles] is scratch.
 KERNEL(THREADS) sample_logits(i64* out, u64* masses, const IN* logits, const Rank* peaks, i64 length,
                               TEMPERATURE temperatures, TOP_K top_ks, TOP_P top_ps, MIN_P min_ps, SEEDS seeds,
-                              STEPS steps, u64 first_row, STREAM_PARAMETERS) {
+                              STEPS steps, u64 first_row, i64 skipped_rows, STREAM_PARAMETERS) {
     __shared__ Scratch scratch;
-    const i64 row = blockIdx.x, tiles = ceil_div(length, TILE), top_k = scalar<i64>(top_ks, row);
+    const i64 row = skipped_rows + blockIdx.x, tiles = ceil_div(length, TILE), top_k = scalar<i64>(top_ks, row);
     const f64 temperature = scalar<f64>(temperatures, row), top_p = scalar<f64>(top_ps, row);
     const f64 min_p = scalar<f64>(min_ps, row);
-    logits += row * length, peaks += row * tiles, masses += row * tiles;
+    logits += row * length, peaks += row * tiles, masses += blockIdx.x * tiles;
 
     u64 highest = 0;
     for (i64 tile = threadIdx.x; tile < tiles; tile += THREADS) highest = greater<u64>(highest, peaks[tile]);

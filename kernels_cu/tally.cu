@@ -6,7 +6,10 @@
 
 typedef Wide<IN> Real;
 typedef BitsOf<Real> Bits;
-constexpr int RUN = sizeof(IN) >= 4 ? 4 : 8, ITEMS = 64 / sizeof(Real), SWEEP = WIDE_BLOCK * ITEMS;
+constexpr int RUN = ON_CPU ? 64 : sizeof(IN) >= 4 ? 4 : 8;
+constexpr int ITEMS = ON_CPU ? 64 : 64 / sizeof(Real), SWEEP = WIDE_BLOCK * ITEMS;
+// A CPU keeps the extremes of each place apart, so that they vectorize.
+constexpr int APART = ON_CPU ? ITEMS : 1;
 
 KERNEL(WIDE_BLOCK, 2) tally(u32* parts, Extremes* extremes, const IN* x, i64 outer, i64 channels, i64 inner,
                             i64 bins) {
@@ -25,7 +28,8 @@ KERNEL(WIDE_BLOCK, 2) tally(u32* parts, Extremes* extremes, const IN* x, i64 out
     // A spare counter for each lane saves a branch.
     const u32 spare = (u32)bins + threadIdx.x % WARP;
 
-    Real least = infinity<Real>(), most = -least;
+    Run<Real, APART> least, most;
+    for (int i = 0; i < APART; ++i) least[i] = infinity<Real>(), most[i] = -infinity<Real>();
     // `limit` is the bits of 2^exponent.
     int exponent = 1 - Format<Real>::BIAS - Format<Real>::MANTISSA;
     Bits limit = 1;
@@ -67,20 +71,24 @@ KERNEL(WIDE_BLOCK, 2) tally(u32* parts, Extremes* extremes, const IN* x, i64 out
                 limit = to_bits(scaled((Real)1, exponent));
             }
         }
+        Run<u32, ITEMS> slots;
 #pragma unroll
         for (int i = 0; i < ITEMS; ++i) {
             const Bits magnitude = magnitude_bits(values[i]);
-            const bool counted = magnitude - 1 < Format<Real>::INF;
-            const u32 slot = counted ? (u32)scaled(from_bits<Real>(magnitude), bin_bits - exponent) : spare;
-            if (SHARED || counted) atomicAdd_block(local + slot, 1u);
+            const Real place = scaled(from_bits<Real>(magnitude), bin_bits - exponent);
+            slots[i] = (u32)(i32)(magnitude - 1 < Format<Real>::INF ? place : (Real)(i32)spare);
             zeros += magnitude == 0;
-            least = ieee_min(least, values[i]);
-            most = ieee_max(most, values[i]);
+            least[i % APART] = ieee_min(least[i % APART], values[i]);
+            most[i % APART] = ieee_max(most[i % APART], values[i]);
         }
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i)
+            if (SHARED || slots[i] != spare) atomicAdd_block(local + slots[i], 1u);
     }
 
-    const Extremes found = {team_reduce<WIDE_BLOCK>(convert<f64>(least) + 0.0, Min(), reals),
-                            team_reduce<WIDE_BLOCK>(convert<f64>(most) + 0.0, Max(), reals)};
+    for (int i = 1; i < APART; ++i) least[0] = ieee_min(least[0], least[i]), most[0] = ieee_max(most[0], most[i]);
+    const Extremes found = {team_reduce<WIDE_BLOCK>(convert<f64>(least[0]) + 0.0, Min(), reals),
+                            team_reduce<WIDE_BLOCK>(convert<f64>(most[0]) + 0.0, Max(), reals)};
     const u64 apart = team_reduce<WIDE_BLOCK>((u64)skipped << 32 | zeros, Sum(), scratch);
     for (int i = threadIdx.x; SHARED && i < bins; i += WIDE_BLOCK) part[i] = local[i];
     if (threadIdx.x == 0) {

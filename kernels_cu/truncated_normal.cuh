@@ -36,10 +36,10 @@ template <class Out, class Real> struct TruncatedNormal {
     }
 
     // Writes a value within the bounds, and says whether it is accepted.
-    DEVICE bool attempt(Real normal, Word position, Word test, Out& value) const {
+    template <bool ALL_NORMAL> DEVICE bool attempt(Real normal, Word position, Word test, Out& value) const {
         Real z = normal;
-        bool accepted = (z >= a) & (z <= b);
-        if (proposal != NORMAL) {
+        u32 accepted = (z >= a) & (z <= b);
+        if (!ALL_NORMAL && proposal != NORMAL) {
             const Real wait = -log_uniform<Real>(position), beyond = (wait - (Real)1) * spread;
             z = ieee_mul(proposal == UNIFORM ? unit_uniform<Real>(position) : wait, spread);
             const Real x = ieee_add(a, z);
@@ -49,26 +49,30 @@ template <class Out, class Real> struct TruncatedNormal {
         const Real rounded = ieee_add(convert<Real>(convert<Out>(ieee_add(ieee_mul(z, scale), loc))), (Real)0);
         const Real inside = ieee_max(ieee_min(rounded, most), least);
         value = valid ? convert<Out>(inside) : quiet_nan<Out>();
-        return !valid | (accepted & (to_bits(inside) == to_bits(rounded)));
+        return valid ? accepted & (to_bits(inside) == to_bits(rounded)) : 1;
     }
 
     template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
         const auto normal = normals<Real, RUN>(stream, group);
-        Run<Word, RUN> positions = {}, tests = {};
-        bool all_normal = true;
+        u32 proposals = NORMAL;
 #pragma unroll
-        for (int i = 0; i < RUN; ++i) all_normal &= laws(i).proposal == NORMAL;
-        if (!all_normal) positions = stream.several<Word, RUN>(group, 1), tests = stream.several<Word, RUN>(group, 2);
+        for (int i = 0; i < RUN; ++i) proposals |= laws(i).proposal;
         Run<Out, RUN> values;
-        Mask rejected = 0;
+        Run<u32, RUN> rejected;
+        if (proposals == NORMAL) {
 #pragma unroll
-        for (int i = 0; i < RUN; ++i)
-            rejected |= (Mask)!laws(i).attempt(normal[i], positions[i], tests[i], values[i]) << i;
+            for (int i = 0; i < RUN; ++i) rejected[i] = !laws(i).template attempt<true>(normal[i], 0, 0, values[i]);
+        } else {
+            const auto positions = stream.several<Word, RUN>(group, 1), tests = stream.several<Word, RUN>(group, 2);
+#pragma unroll
+            for (int i = 0; i < RUN; ++i)
+                rejected[i] = !laws(i).template attempt<false>(normal[i], positions[i], tests[i], values[i]);
+        }
         retry_each<Word, RETRIES>(rejected, stream, group, 3, [&](int chosen, const Run<Word, 4>& fresh) {
             TruncatedNormal law = laws(0);
             with_index<RUN>(chosen, [&](int i) { law = laws(i); });
             Out value;
-            const bool done = law.attempt(normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2], fresh[3], value);
+            const bool done = law.attempt<false>(normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2], fresh[3], value);
             with_index<RUN>(chosen, [&](int i) { values[i] = value; });
             return done;
         });

@@ -37,8 +37,9 @@ template <class Real, int N> DEVICE Run<Real, N> normals(const Stream& stream, u
 
 // Calls attempt(i, words) for each rejected element until that returns true, at most RETRIES times. One loop
 // serves all, so a warp repeats it about once and not once for each. Each retry has a slot of its own.
-template <class Word, int RETRIES, class Attempt>
-DEVICE void retry_each(Mask rejected, const Stream& stream, u64 group, u64 slot, Attempt attempt) {
+template <class Word, int RETRIES, int N, class Attempt>
+DEVICE void retry_each(const Run<u32, N>& flags, const Stream& stream, u64 group, u64 slot, Attempt attempt) {
+    Mask rejected = mask_of(flags);
     for (int retry = 0; rejected;) {
         const int i = first_of(rejected);
         const auto words = stream.four<Word>(group + (ON_CPU ? i / 4 : 0), slot + 4 * retry + i % 4);
@@ -80,13 +81,13 @@ template <class Real, int N> struct Gammas {
         const auto first = normals<Real, N>(stream, group, slot);
         const auto words = stream.several<BitsOf<Real>, N>(group, slot + 1);
         Run<Real, N> d;
-        Mask rejected = 0;
+        Run<u32, N> rejected;
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             d[i] = shape[i] + (shape[i] < (Real)1 ? (Real)(2.0 / 3) : (Real)(-1.0 / 3));
             const auto parts = gamma_attempt(d[i], first[i], words[i]);
             core[i] = parts.core, slack[i] = parts.slack;
-            rejected |= (Mask) !(parts.slack < (Real)0) << i;
+            rejected[i] = !(parts.slack < (Real)0);
         }
         retry_each<BitsOf<Real>, GAMMA_RETRIES>(rejected, stream, group, slot + 2, [&](int chosen, const auto& fresh) {
             Real own = d[0];

@@ -56,9 +56,10 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     chosen = config.stash[CHOSEN]
-    if "emulated" not in chosen:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("kernels")])
-        items[:] = [item for item in items if not item.get_closest_marker("kernels")]
+    for backend, marker in (("emulated", "kernels"), ("native", "native")):
+        if backend not in chosen:
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
     for item in items:
         if item.get_closest_marker("gpu") and "cuda" not in chosen:
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._dtypes import UINT64, UNSIGNED, wide
 from ..interface import Array, Sampling, Stream
-from .gpu import WARP, WIDE_BLOCK, Gpu, ceil_div, operand, stream_arguments
+from .gpu import WARP, WIDE_BLOCK, Gpu, ceil_div, operand, row_batches, stream_arguments
 from .sources import module
 
 _TILE = 256
@@ -36,5 +36,7 @@ def sample_logits(
     )
     macros = dict(zip(_OPERANDS, types, strict=True))
     kernels = module("sample_logits", IN=logits.dtype, THREADS=threads, ROW_SEEDS=seeded, **macros)
-    args = (out, gpu.memory.empty(peaks.shape, UINT64), logits, peaks, logits.shape[1], *operands, np.uint64(first_row))
-    gpu.launch(kernels, "sample_logits", out.size, *args, *stream_arguments(stream), threads=threads)
+    for batch in row_batches(out.size, 8 * peaks.shape[1]):
+        masses = gpu.memory.empty((batch.stop - batch.start, peaks.shape[1]), UINT64)
+        args = (out, masses, logits, peaks, logits.shape[1], *operands, np.uint64(first_row), batch.start)
+        gpu.launch(kernels, "sample_logits", masses.shape[0], *args, *stream_arguments(stream), threads=threads)
