@@ -28,7 +28,7 @@ def commands(stage: str, out: Path, commit: str | None) -> dict[str, list[str]]:
             tool: ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", *workload]
             for tool in ("memcheck", "racecheck", "synccheck")
         }
-    return {"bench": [sys.executable, "-m", "bench", f"--out={out / 'gpu.json'}", f"--commit={commit or ''}"]}
+    return {"bench": [sys.executable, "-m", "bench", f"--out={out}", f"--commit={commit or ''}"]}
 
 
 def run(name: str, command: list[str], out: Path, seconds: float) -> tuple[bool, str]:
@@ -47,7 +47,7 @@ def run(name: str, command: list[str], out: Path, seconds: float) -> tuple[bool,
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("stages", nargs="*", metavar="stage", help="default: all")
-    parser.add_argument("--out", type=Path, default=ROOT / "gpu-results", help="where the logs and gpu.json go")
+    parser.add_argument("--out", type=Path, default=ROOT / "gpu-results", help="where the logs and cuda.json go")
     parser.add_argument("--commit", help="the commit to record, for a copy of the tree without git")
     parser.add_argument("--seconds", type=float, default=570, help="the limit of each stage")
     options = parser.parse_args()

@@ -10,21 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-import gpukern as gk
-
 Calls = Sequence[Callable[[], Any]]
 
 
 class Cpu:
-    name = "cpu"
+    # Whose rows to run, and where PyTorch makes their inputs.
+    name = device = "cpu"
     xp: Any = np
     # Inputs smaller than this are rotated, so that a cache does not serve them.
     rotate_bytes = 0
-    _seconds = 1.5
-
-    @property
-    def backend(self) -> str:
-        return gk.backend()
+    _seconds = 0.4
 
     def array(self, tensor: Any) -> Any:
         return tensor.view(torch.int16).numpy().view("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
@@ -51,6 +46,12 @@ class Cpu:
             self._elapsed_ms(list(itertools.islice(turns, batch)), own_stream) / batch for _ in range(samples)
         )
 
+    def once_ms(self, call: Callable[[], Any]) -> float:
+        return self._elapsed_ms([call], False)
+
+    def release(self) -> None:
+        pass
+
     def extra_mib(self, call: Callable[[], Any]) -> float:
         """The most that a call holds beyond its inputs and its result."""
         tracemalloc.start()
@@ -62,7 +63,7 @@ class Cpu:
 
 
 class Gpu(Cpu):
-    name = "cuda"
+    name = device = "cuda"
     rotate_bytes = 2**27
     _seconds = 0.15
 
@@ -99,6 +100,15 @@ class Gpu(Cpu):
         extra = pool.free_bytes()
         del result
         return float(extra / 2**20)
+
+    def once_ms(self, call: Callable[[], Any]) -> float:
+        # The first call fills the memory pool.
+        call()
+        return super().once_ms(call)
+
+    def release(self) -> None:
+        self.xp.get_default_memory_pool().free_all_blocks()
+        torch.cuda.empty_cache()
 
     def copy_bytes_per_ms(self) -> float:
         source = torch.rand(2**28, device="cuda")

@@ -93,14 +93,14 @@ def sample_logits(top_k: int | None, top_p: float) -> Peers:
 
 
 def prepared_draws(machine: Cpu) -> Peers:
-    sums = torch.rand(10**6, device=machine.name).cumsum(0)
-    sums /= sums[-1].item()
-    return {"PyTorch searchsorted": lambda n: torch.searchsorted(sums, torch.rand(n, device=machine.name))}
+    sums = torch.rand(10**6, device=machine.device).cumsum(0)
+    sums = sums / sums[-1]
+    return {"PyTorch searchsorted": lambda n: torch.searchsorted(sums, torch.rand(n, device=machine.device))}
 
 
 def plain_law(machine: Cpu, law: str) -> Peers:
     eager = {"uniform": torch.rand, "normal": torch.randn}[law]
-    peers: Peers = {"PyTorch": lambda n: eager(n, device=machine.name)}
+    peers: Peers = {"PyTorch": lambda n: eager(n, device=machine.device)}
     if machine.name == "cpu":
         draw = getattr(np.random.default_rng(0), {"uniform": "random", "normal": "standard_normal"}[law])
         return peers | {"NumPy": lambda n: draw(n, np.float32)}
@@ -112,7 +112,7 @@ def plain_law(machine: Cpu, law: str) -> Peers:
 
 def integers(machine: Cpu, itemsize: int) -> Peers:
     high, dtype = (2**31 - 1, torch.int32) if itemsize == 4 else (1000, torch.int64)
-    return {"PyTorch": lambda n: torch.randint(high, (n,), dtype=dtype, device=machine.name)}
+    return {"PyTorch": lambda n: torch.randint(high, (n,), dtype=dtype, device=machine.device)}
 
 
 def bilinear(weight: Any) -> Any:

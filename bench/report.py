@@ -9,6 +9,7 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/benchmarks.md"
+RESULTS = ROOT / "bench/results"
 MARKER = "<!-- bench/report.py writes everything below. -->"
 HOST_TARGET_US = 25
 
@@ -25,7 +26,7 @@ def _verdict(run: Run, row: Run, kind: str, target: float) -> str:
     elif kind == "copy":
         goal, reached = f"{target:.0%} of copy", _copy_share(run, row) / target
     else:
-        goal = f"{target:.2g}x {kind}"
+        goal = f"{target:.3g}x {kind}"
         peer = min(row["peers"].values(), default=None) if kind == "fastest" else row["peers"].get(kind)
         if peer is None:
             return f"{goal}: not measured"
@@ -35,6 +36,11 @@ def _verdict(run: Run, row: Run, kind: str, target: float) -> str:
 
 def _ms(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _tenfold(row: Run) -> str:
+    large = row.get("tenfold")
+    return f"{large['ms'] / row['ms']:.1f}x, {large['extra_mib']:.1f}" if large else ""
 
 
 def section(run: Run) -> str:
@@ -50,6 +56,7 @@ def section(run: Run) -> str:
         "Checked, ms",
         *(["Of copy"] if gpu else []),
         "Extra MiB",
+        "At 10x: time, extra MiB",
         "Peers, ms",
         "Speed-up",
         "Target",
@@ -61,6 +68,7 @@ def section(run: Run) -> str:
         cells += [f"{_copy_share(run, row):.0%}" if row["bytes"] else ""] if gpu else []
         cells += [
             f"{row['extra_mib']:.1f}",
+            _tenfold(row),
             "; ".join(peers + [f"{peer} not measured" for peer in row["not_measured"]]),
         ]
         cells += [f"{min(row['peers'].values()) / row['ms']:.2f}x" if peers else ""]
@@ -76,7 +84,7 @@ def section(run: Run) -> str:
 
 
 def recorded() -> list[Run]:
-    return [json.loads(path.read_text()) for path in sorted((ROOT / "bench/results").glob("*.json"), reverse=True)]
+    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
 
 
 def page() -> str:
@@ -93,13 +101,17 @@ def draw_chart(runs: list[Run]) -> None:
         colours = ["#2a7ab0" if ratio >= 1 else "#c8743a" for ratio in ratios.values()]
         bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
         axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios.values()], padding=3, fontsize=8)
-        axes.set(xscale="log", xlim=(0.03, 80), ylim=(len(ratios) - 0.4, -0.6))
-        axes.set_title(run["gpu"]["name"] if run["gpu"] else f"NumPy backend, {run['cpu']}", fontsize=10)
+        axes.set(xscale="log", xlim=(0.03, 900), ylim=(len(ratios) - 0.4, -0.6))
+        axes.set_title(run["gpu"]["name"] if run["gpu"] else f"{run['backend']} backend, {run['cpu']}", fontsize=10)
         axes.tick_params(labelsize=8)
     panels[-1].set_xlabel("Speed-up over the fastest peer")
     figure.savefig(PAGE.with_suffix(".png"), dpi=100)
 
 
-if __name__ == "__main__":
+def main() -> None:
     PAGE.write_text(page())
     draw_chart(recorded())
+
+
+if __name__ == "__main__":
+    main()

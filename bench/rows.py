@@ -17,6 +17,9 @@ from .machine import Cpu
 DATA = Path(__file__).parent.parent / "tests/data"
 KEY = gk.Key(1)
 Function = Callable[..., Any]
+# For each backend. "copy" is a share of the copy bandwidth, "ms" a time, and any other key a speed-up over that peer.
+Targets = dict[str, dict[str, float]]
+_FUSED = {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1}
 
 
 @dataclasses.dataclass
@@ -30,8 +33,7 @@ class Row:
     peers: dict[str, Function]
     # The fewest bytes that an item must move, where bandwidth is the bound.
     item_bytes: float = 0
-    # "copy" is a share of the copy bandwidth, "ms" a time, and any other key a speed-up over that peer.
-    targets: dict[str, float] = dataclasses.field(default_factory=dict)
+    targets: Targets = dataclasses.field(default_factory=dict)
     # Whether the result must have the reference's bits.
     exact: bool = True
 
@@ -40,14 +42,17 @@ def _power(n: int) -> str:
     return f"2^{n.bit_length() - 1}"
 
 
+def _against(peer: str, cuda: float, native: float, numpy: float) -> Targets:
+    return {"cuda": {peer: cuda}, "native": {peer: native}, "numpy": {peer: numpy}}
+
+
 def _nothing(_: int) -> tuple[Any, ...]:
     return ()
 
 
 def _elementwise(machine: Cpu) -> Iterator[Row]:
-    gpu, device = machine.name == "cuda", machine.name
+    gpu, device = machine.name == "cuda", machine.device
     n = 2**28 if gpu else 2**24
-    level = {"fastest": 1 if gpu else 1 / 6}
 
     yield Row(
         f"stochastic_round to bfloat16, {_power(n)}",
@@ -56,7 +61,7 @@ def _elementwise(machine: Cpu) -> Iterator[Row]:
         lambda _, check, x: gk.rounding.stochastic_round(x, "bfloat16", rng=KEY, check=check),
         peers.round_to_bfloat16(gpu),
         6,
-        {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1} if gpu else {"torchao": 1},
+        {"cuda": _FUSED, "native": {"torchao": 10}, "numpy": {"torchao": 1}},
     )
     for dtype in ("float8_e4m3fn", "int8"):
         yield Row(
@@ -68,11 +73,12 @@ def _elementwise(machine: Cpu) -> Iterator[Row]:
             ),
             peers.round_to_int8(gpu) if dtype == "int8" else {},
             5,
-            {"copy": 0.85} if gpu else {},
+            {"cuda": {"copy": 0.85}},
         )
-    for law in ("uniform", "normal"):
+    for law, native in (("uniform", 2), ("normal", 3)):
+        targets = _against("fastest", 1, native, 1 / 6)
         draw = functools.partial(lambda law, n, check: getattr(gk.random, law)(size=n, rng=KEY, check=check), law)
-        yield Row(f"{law}, {_power(n)}", n, _nothing, draw, peers.plain_law(machine, law), 4, level)
+        yield Row(f"{law}, {_power(n)}", n, _nothing, draw, peers.plain_law(machine, law), 4, targets)
     yield Row(f"bits, {_power(n)}", n, _nothing, lambda n, _: gk.random.bits(n, rng=KEY), peers.integers(machine, 4), 4)
     yield Row(
         f"integers, {_power(n // 2)}",
@@ -104,7 +110,7 @@ def _elementwise(machine: Cpu) -> Iterator[Row]:
             functools.partial(lambda fill, _, __, w: fill("weight", w, rng=KEY), initializer),
             {"PyTorch": functools.partial(lambda fill, _, w: fill(w), peer)},
             4,
-            {"fastest": 1} if gpu else {},
+            {"cuda": {"fastest": 1}},
         )
     yield Row(
         "Orthogonal, 1,024 x 1,024",
@@ -117,9 +123,9 @@ def _elementwise(machine: Cpu) -> Iterator[Row]:
 
 
 def _quantization(machine: Cpu) -> Iterator[Row]:
-    gpu, device, rounding = machine.name == "cuda", machine.name, gk.rounding
+    gpu, device, rounding = machine.name == "cuda", machine.device, gk.rounding
     n = 2**28 if gpu else 2**24
-    fused = {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1} if gpu else {}
+    fused = {"cuda": _FUSED}
 
     def normals(dtype: Any, count: int, n: int) -> tuple[Any, ...]:
         return tuple(torch.randn(n, device=device, dtype=dtype) for _ in range(count))
@@ -163,7 +169,7 @@ def _quantization(machine: Cpu) -> Iterator[Row]:
                 functools.partial(blocks, format, stochastic),
                 peers.to_mxfp8(gpu) if (format, stochastic) == ("mxfp8", False) else {},
                 item_bytes,
-                {"copy": 0.7} if gpu else {},
+                {"cuda": {"copy": 0.7}},
             )
     yield Row(
         f"dequantize_blocks from mxfp4, {_power(n)}",
@@ -180,11 +186,11 @@ def _quantization(machine: Cpu) -> Iterator[Row]:
 def _logits(machine: Cpu) -> Iterator[Row]:
     gpu = machine.name == "cuda"
 
-    def row(rows: int, top_k: int | None, targets: dict[str, float]) -> Row:
+    def row(rows: int, top_k: int | None, targets: Targets) -> Row:
         return Row(
             f"sample_logits, {rows} x 128,256, {f'top_k {top_k} and ' if top_k else ''}top_p 0.9",
             rows,
-            lambda n: (3 * torch.randn(n, 128_256, device=machine.name),),
+            lambda n: (3 * torch.randn(n, 128_256, device=machine.device),),
             lambda _, check, x: gk.random.sample_logits(x, top_k=top_k, top_p=0.9, rng=KEY, check=check),
             peers.sample_logits(top_k, 0.9),
             4 * 128_256,
@@ -193,16 +199,16 @@ def _logits(machine: Cpu) -> Iterator[Row]:
 
     # FlashInfer's published times, on a B200.
     for rows, ms in ((1, 0.057), (32, 0.068), (256, 0.122)) if gpu else ((32, 0),):
-        yield row(rows, 50, {"PyTorch sort": 5, "ms": ms} if gpu else {})
+        yield row(rows, 50, {"cuda": {"PyTorch sort": 5, "ms": ms}})
     yield row(32, None, {})
 
 
 def _shaped(machine: Cpu) -> Iterator[Row]:
     gpu = machine.name == "cuda"
-    n, targets = (2**26, {"fastest": 2.0}) if gpu else (2**22, {"fastest": 1 / 6})
+    n = 2**26 if gpu else 2**22
 
     def shapes(length: int, n: int) -> tuple[Any, ...]:
-        return (torch.rand(n, length, device=machine.name).mul_(4.9).add_(0.1).squeeze(1),)
+        return (torch.rand(n, length, device=machine.device).mul_(4.9).add_(0.1).squeeze(1),)
 
     yield Row(
         f"gamma, {_power(n)} shapes in (0.1, 5)",
@@ -211,7 +217,7 @@ def _shaped(machine: Cpu) -> Iterator[Row]:
         lambda _, check, shape: gk.random.gamma(shape, rng=KEY, check=check),
         peers.gamma(machine),
         8,
-        targets,
+        _against("fastest", 2, 2, 1 / 6),
     )
     yield Row(
         f"beta, {_power(n)} shapes in (0.1, 5)",
@@ -229,17 +235,17 @@ def _shaped(machine: Cpu) -> Iterator[Row]:
             lambda _, check, alpha: gk.random.dirichlet(alpha, rng=KEY, check=check),
             peers.dirichlet(machine),
             8 * length,
-            targets,
+            _against("fastest", 2, 3, 1 / 6),
         )
 
 
 def _multinomial(machine: Cpu) -> Iterator[Row]:
-    def row(rows: int, length: int, draws: int, replacement: bool, targets: dict[str, float]) -> Row:
+    def row(rows: int, length: int, draws: int, replacement: bool, targets: Targets) -> Row:
         kind = "1 draw" if draws == 1 else f"{draws:,} with{'' if replacement else 'out'} replacement"
         return Row(
             f"multinomial, {rows:,} x {length:,}, {kind}",
             rows,
-            lambda n: (torch.softmax(3 * torch.randn(n, length, device=machine.name), 1),),
+            lambda n: (torch.softmax(3 * torch.randn(n, length, device=machine.device), 1),),
             lambda _, check, w: gk.random.multinomial(w, draws, replacement, rng=KEY, check=check),
             peers.multinomial(machine, draws, replacement),
             4 * length + 8 * draws,
@@ -256,24 +262,32 @@ def _multinomial(machine: Cpu) -> Iterator[Row]:
         8,
     )
     if machine.name == "cpu":
-        yield row(256, 50_257, 2, True, {"fastest": 1 / 6})
-        yield row(256, 50_257, 64, False, {"fastest": 1 / 3})
+        yield row(256, 50_257, 2, True, _against("fastest", 2, 2, 1 / 6))
+        yield row(256, 50_257, 64, False, _against("fastest", 2, 5, 1 / 3))
         return
     for rows, length in ((1, 128_256), (32, 128_256), (256, 128_256), (10**6, 16)):
-        yield row(rows, length, 1, False, {"PyTorch": 3})
-    yield row(256, 128_256, 64, False, {"fastest": 2})
-    yield row(1, 10**6, 10**7, True, {"fastest": 2})
+        yield row(rows, length, 1, False, {"cuda": {"PyTorch": 3}})
+    yield row(256, 128_256, 64, False, {"cuda": {"fastest": 2}})
+    yield Row(
+        "multinomial, 1 x 1,000,000, 10^7 with replacement",
+        10**7,
+        lambda _: (torch.softmax(3 * torch.randn(1, 10**6, device=machine.device), 1),),
+        lambda n, check, w: gk.random.multinomial(w, n, True, rng=KEY, check=check),
+        peers.multinomial(machine, 10**7, True),
+        8.4,
+        {"cuda": {"fastest": 2}},
+    )
 
 
 def _update(kept: dict[Any, Any], n: int, check: bool, x: Any) -> Any:
     """A running histogram, as in a calibration loop. The small share that is verified gets a fresh one."""
-    if n < 2**24:
+    if n < 2**23:
         return gk.calibration.Histogram().update(x).counts
     return kept.setdefault(n, gk.calibration.Histogram()).update(x, check=check)
 
 
 def _calibration(machine: Cpu) -> Iterator[Row]:
-    gpu, device = machine.name == "cuda", machine.name
+    gpu, device = machine.name == "cuda", machine.device
     n = 2**28 if gpu else 2**24
     for name, floor in (("normal", -np.inf), ("ReLU", 0.0)):
         yield Row(
@@ -283,7 +297,7 @@ def _calibration(machine: Cpu) -> Iterator[Row]:
             lambda _, __, x: gk.calibration.histogram(x, 8001, (-6.0, 6.0)),
             {"PyTorch": lambda _, x: torch.histc(x, 8001, -6.0, 6.0)},
             4,
-            {"copy": 0.7, "PyTorch": 2} if gpu else {"PyTorch": 1 / 2},
+            {"cuda": {"copy": 0.7, "PyTorch": 2}, "native": {"PyTorch": 4}, "numpy": {"PyTorch": 1 / 2}},
         )
 
         yield Row(
@@ -293,7 +307,7 @@ def _calibration(machine: Cpu) -> Iterator[Row]:
             functools.partial(_update, {}),
             {"PyTorch": lambda _, x: torch.histc(x.abs(), 4096, 0.0, 8.0)},
             4,
-            {"copy": 0.7, "PyTorch": 2} if gpu else {},
+            {"cuda": {"copy": 0.7, "PyTorch": 2}},
         )
 
     def histograms(n: int) -> tuple[Any, ...]:
@@ -301,14 +315,15 @@ def _calibration(machine: Cpu) -> Iterator[Row]:
         edges = torch.linspace(-1, 1, 8002, dtype=torch.float64, device=device)
         return torch.tensor(counts[np.arange(n) % len(counts)], device=device), edges
 
-    for count, targets in ((1, {"ms": 0.1}), (1000, {"ms": 15.0})) if gpu else ((30, {"MXNet": 10.0}),):
+    on_cpu: Targets = {"native": {"MXNet": 100}, "numpy": {"MXNet": 10}}
+    for count, ms in ((1, 0.1), (1000, 15.0)) if gpu else ((10, 0),):
         yield Row(
             f"entropy_threshold, {count:,} x 8,001 bins",
             count,
             histograms,
             lambda _, check, counts, edges: gk.calibration.entropy_threshold(counts, edges, check=check),
             {} if gpu else {"MXNet": peers.mxnet_entropy},
-            targets=targets,
+            targets={"cuda": {"ms": ms}} | on_cpu,
         )
     channels = 1024 if gpu else 32
     filled = functools.cache(lambda n: gk.calibration.Histogram(0).update(gk.random.normal(size=(n, 2**16), rng=0)))
@@ -325,7 +340,7 @@ def _calibration(machine: Cpu) -> Iterator[Row]:
 
 
 def _boosting(machine: Cpu) -> Iterator[Row]:
-    gpu, device = machine.name == "cuda", machine.name
+    gpu, device = machine.name == "cuda", machine.device
     n = 2**27 if gpu else 2**23
 
     def gradients(n: int) -> tuple[Any, ...]:
@@ -338,7 +353,7 @@ def _boosting(machine: Cpu) -> Iterator[Row]:
         lambda _, check, g, h: gk.boosting.discretize_gradients(g, h, rng=KEY, check=check).packed,
         peers.discretize(gpu),
         18,
-        {"copy": 0.8} if gpu else {},
+        {"cuda": {"copy": 0.8}},
     )
     yield Row(
         f"feature_histograms, 10^{6 + gpu} x 32, 255 bins",
@@ -352,7 +367,7 @@ def _boosting(machine: Cpu) -> Iterator[Row]:
         ),
         peers.pytorch(peers.scatter_add, gpu),
         34,
-        {"fastest": 5} if gpu else {},
+        {"cuda": {"fastest": 5}},
     )
     yield Row(
         f"leaf_outputs, {_power(n)} rows, 255 leaves",

@@ -2,6 +2,7 @@ import pytest
 
 from gpukern import _nvml, _selftest, backends
 from gpukern._command import main
+from gpukern.backends import native
 
 T4 = {"name": "Tesla T4", "memory_mib": 15360, "compute_capability": "7.5", "driver": "580.1", "pci_bus_id": "0:1E.0"}
 
@@ -12,6 +13,7 @@ def test_info_names_the_backend_the_reason_and_the_gpu(monkeypatch, capsys):
     assert main(["info"]) == 0
     printed = capsys.readouterr().out
     assert "backend: numpy (forced by GPUKERN_BACKEND)" in printed
+    assert ("native: available" in printed) == (native.why_unusable() is None)
     assert "GPU: Tesla T4, 15360 MiB, compute capability 7.5" in printed
 
 

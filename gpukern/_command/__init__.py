@@ -15,7 +15,7 @@ __all__ = ["info", "main", "selftest"]
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpukern", epilog="GPUKERN_BACKEND=cuda or numpy forces a backend.")
+    parser = argparse.ArgumentParser(prog="gpukern", epilog="GPUKERN_BACKEND=cuda, native or numpy forces a backend.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
     for command, add_arguments in (

@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import __version__, _nvml, _selftest
 from .._keys import STREAM_VERSION
-from ..backends import backend, use_backend, why_chosen
+from ..backends import backend, native, use_backend, why_chosen
 from ..backends.cuda import runtime
 
 
@@ -13,6 +13,8 @@ def info() -> int:
     print(f"gpukern {__version__}, stream version {STREAM_VERSION}, NumPy {np.__version__}")
     name = backend()
     print(f"backend: {name} ({why_chosen()})")
+    reason = native.why_unusable()
+    print(f"native: {f'not available ({reason})' if reason else 'available; GPUKERN_BACKEND=native chooses it'}")
     gpus = _nvml.gpus()
     in_use = [gpu["pci_bus_id"] for gpu in _nvml.gpus(runtime.pci_bus_id())] if name == "cuda" else []
     for gpu in gpus:
