@@ -16,6 +16,14 @@ Size = int | Sequence[int]
 WORD_MAX = 2**64 - 1
 
 
+class ForeignArray(TypeError):
+    """Not a failure: `any_library` repeats the call on views of the arrays."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        super().__init__(f"{name} must be a NumPy or CuPy array here, got {describe(array)}")
+        self.name, self.array = name, array
+
+
 def describe(value: object) -> str:
     if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic):
         return f"an array of shape {tuple(value.shape)} and dtype {value.dtype}"
@@ -97,6 +105,8 @@ def shape_of(name: str, size: Any) -> Shape:
 def dtype_in(name: str, value: Any, allowed: DTypeSet) -> DType:
     if type(value) is str and value in allowed.by_name:
         return allowed.by_name[value]
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        value = str(value).removeprefix("torch.")
     try:
         dtype = np.dtype(value)
     except TypeError:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from . import _arguments as arguments
-from ._arguments import Shape
+from ._arguments import ForeignArray, Shape
 from ._dtypes import FLOAT8S, REALS, UINT8, DType, DTypeSet
 from ._keys import Key, Rng, stream_tag, take_key
+from ._libraries import OWN, Float8Codes, caller, module_of, typed
 from ._overlap import overlap
 from .backends import HOST, backend_for, owner_of
 from .backends.interface import Array, Backend, Stream
@@ -24,14 +25,19 @@ class Call:
             values["the key's step"] = rng.step
         home, first = None, ""
         for name, value in values.items():
-            owner = None if value is None else owner_of(value)
-            if home is None:
+            if value is None or type(value) is float:
+                continue
+            owner = owner_of(value)
+            if owner is None:
+                if module_of(value):
+                    raise ForeignArray(name, value)
+            elif home is None:
                 home, first = owner, name
-            elif owner is not None and owner is not home:
+            elif owner is not home:
                 places = f"{first} is on {home.memory.place} and {name} on {owner.memory.place}"
                 raise ValueError(f"arrays must be on one device: {places}")
         self.backend: Backend = backend_for(home)
-        self.home: Backend = home or self.backend
+        self.home: Backend = home or (HOST if self.backend.memory is HOST.memory else self.backend)
         self._taken: list[tuple[str, Array]] = []
 
     def take(self, name: str, value: Any, allowed: DTypeSet = REALS) -> Array:
@@ -54,6 +60,8 @@ class Call:
         """A float8 array as uint8, and its float8 dtype. Anything else comes back as it is, with None."""
         if isinstance(value, np.ndarray | np.generic) and value.dtype in FLOAT8S:
             return value.view(UINT8), value.dtype
+        if type(value) is Float8Codes:
+            return value.codes, value.dtype
         return value, None
 
     def output(self, out: Array | None, shape: Shape, dtype: DType, in_place: bool = True) -> Array:
@@ -72,7 +80,8 @@ class Call:
             relation = overlap(self.home.memory, array, out)
             if relation == "partial" or (relation == "same" and not in_place):
                 raise ValueError(f"out overlaps an input, {name}" + (", without being that input" if in_place else ""))
-        return out if self.home is self.backend and self.home.memory.is_dense(out) else self.allocate(shape, dtype)
+        memory = self.home.memory
+        return out if memory is self.backend.memory and memory.is_dense(out) else self.allocate(shape, dtype)
 
     def allocate(self, shape: Shape, dtype: DType) -> Array:
         if math.prod(shape) * dtype.itemsize >= 2**62:
@@ -81,7 +90,7 @@ class Call:
 
     def require_writable(self, name: str, array: Any) -> None:
         if owner_of(array) is None:
-            raise TypeError(f"{name} must be a NumPy or CuPy array, got {arguments.describe(array)}")
+            raise TypeError(f"{name} must be a NumPy or CuPy array or a tensor, got {arguments.describe(array)}")
         if self.home is HOST and not array.flags.writeable:
             raise ValueError(f"{name} is read-only")
         strides = array.strides
@@ -100,7 +109,7 @@ class Call:
     def give_codes(self, result: Array, dtype: DType) -> Array:
         """As `give`, but uint8 codes become the float8 `dtype` where the caller's arrays have one."""
         result = self.give(result)
-        return result.view(dtype) if self.home is HOST and dtype in FLOAT8S else result
+        return typed(result, dtype) if dtype in FLOAT8S and (self.home is HOST or caller.get() is not OWN) else result
 
     def give_scalar(self, result: Array) -> Array:
         """As `give`, but a 0-d result on the host is a NumPy scalar."""
@@ -116,7 +125,7 @@ class Call:
     def stream(self, rng: Rng, *operation: str) -> Stream:
         key = self.key(rng)
         step = key.step
-        if type(step) is not int and self.home is not self.backend:
+        if type(step) is not int and self.home.memory is not self.backend.memory:
             step = int(self.home.memory.download(step)) % 2**64
         return Stream(key.seed, stream_tag(key.name, *operation), step)
 
@@ -144,7 +153,7 @@ class Call:
 def host_array(name: str, value: Any, allowed: DTypeSet = REALS) -> np.ndarray:
     """A number or a nested list as an array."""
     if not (isinstance(value, list | tuple | range | np.generic) or arguments.is_number(value)):
-        raise TypeError(f"{name} must be a NumPy or CuPy array, a list or a number, got {arguments.describe(value)}")
+        raise TypeError(f"{name} must be an array, a list or a number, got {arguments.describe(value)}")
     try:
         array = np.array(value)
     except ValueError:
@@ -157,4 +166,4 @@ def host_array(name: str, value: Any, allowed: DTypeSet = REALS) -> np.ndarray:
 
 
 def _move(array: Array, source: Backend, target: Backend) -> Array:
-    return array if source is target else target.memory.upload(source.memory.download(array))
+    return array if source.memory is target.memory else target.memory.upload(source.memory.download(array))

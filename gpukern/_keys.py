@@ -14,6 +14,7 @@ import numpy as np
 from . import _arguments as arguments
 from ._arguments import WORD_MAX
 from ._dtypes import INT64, UINT64
+from ._libraries import library_of, module_of
 from .backends import HOST, owner_of
 
 STREAM_VERSION = 1
@@ -23,9 +24,9 @@ STREAM_VERSION = 1
 class Key:
     """Names a stream of random numbers. It holds no state: the same key gives the same numbers.
 
-    `seed` and `step` are in [0, 2**64). `step` may be a 0-d int64 or uint64 device array, which is read when
-    the kernel runs, so that a captured CUDA graph draws fresh numbers on each replay. `name` separates
-    tensors that share a step. Different keys, and different operations with one key, are independent.
+    `seed` and `step` are in [0, 2**64). `step` may be a 0-d int64 or uint64 CuPy array or CUDA tensor, which is
+    read when the kernel runs, so that a captured CUDA graph draws fresh numbers on each replay. `name`
+    separates tensors that share a step. Different keys, and different operations with one key, are independent.
 
     >>> key = gk.Key(7, step=100, name="layer1.weight")
     >>> gk.random.bits(2, rng=key).tolist() == gk.random.bits(2, rng=key).tolist()
@@ -39,7 +40,12 @@ class Key:
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", arguments.integer("seed", self.seed, 0, WORD_MAX))
         arguments.text("name", self.name)
-        step, owner = self.step, owner_of(self.step)
+        step = self.step
+        if module := module_of(step):
+            # A JAX array never changes, so it is as good as its value.
+            step = library_of("step", step).view("step", step)
+            step = np.array(step.tolist()) if module == "jax" else step
+        owner = owner_of(step)
         if owner is None or owner is HOST:
             step = step[()] if owner and step.ndim == 0 else step
             object.__setattr__(self, "step", arguments.integer("step", step, 0, WORD_MAX))

@@ -12,7 +12,7 @@ W = np.ones((4, 3), np.float32)
 INDEX = np.zeros(4, np.int32)
 
 TYPE_ERRORS = {
-    "x must be a NumPy or CuPy array.*'1.5'": lambda: stochastic_round("1.5", "int8"),
+    "x must be an array.*'1.5'": lambda: stochastic_round("1.5", "int8"),
     "x must be of float16.*complex64": lambda: stochastic_round(X.astype(np.complex64), "int8"),
     "x must hold real numbers": lambda: stochastic_round([1, None], "int8"),
     "x is a masked array": lambda: stochastic_round(np.ma.array(X), "int8"),

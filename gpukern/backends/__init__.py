@@ -29,8 +29,7 @@ def _cuda_on(device: int) -> Backend:
 
 
 def _cuda() -> Backend:
-    if reason := runtime.why_unusable():
-        raise RuntimeError(f"the cuda backend cannot run: {reason}")
+    runtime.require_usable()
     return _cuda_on(runtime.current_device())
 
 

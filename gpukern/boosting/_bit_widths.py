@@ -7,6 +7,7 @@ import numpy as np
 from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import INT8, INTEGERS
+from .._libraries import any_library
 from ._inputs import bin_count, leaf_count
 
 
@@ -21,6 +22,7 @@ def _width(name: str, rows: int, bins: int) -> int:
     return 8 if most < 2**8 else 16 if most < 2**16 else 32
 
 
+@any_library
 def histogram_bits(row_counts: Any, num_bins: int = 4, *, check: bool = True) -> Any:
     """8 where rows x `num_bins` < 256, 16 where it is < 65536, and 32 where it is < 2**32.
 

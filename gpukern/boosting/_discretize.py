@@ -8,6 +8,7 @@ from .._arguments import Size
 from .._call import Call
 from .._dtypes import INT8, LARGEST_FLOAT
 from .._keys import Rng
+from .._libraries import any_library
 from .._operands import scalar_operand
 from .._shards import Offset, origin_of, require_whole
 from ..backends.interface import Array, Operand
@@ -34,6 +35,7 @@ class DiscretizedGradients:
         return self.packed[:, 0]
 
 
+@any_library
 def discretize_gradients(
     gradients: Any,
     hessians: Any,

@@ -7,6 +7,7 @@ import numpy as np
 from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import INT8, INT64, INTEGERS, UINT8, DTypeSet
+from .._libraries import any_library
 from ..backends import HOST
 from ..backends.interface import Array
 from ._discretize import DiscretizedGradients
@@ -15,6 +16,7 @@ from ._inputs import bin_count
 _BINS, _CODES = DTypeSet("uint8", UINT8), DTypeSet("int8", INT8)
 
 
+@any_library
 def feature_histograms(
     binned: Any, discretized: DiscretizedGradients, num_feature_bins: int, *, rows: Any = None, check: bool = True
 ) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import INT64, INTEGERS, LARGEST_FLOAT
+from .._libraries import any_library, caller, own_library
 from ..backends.interface import SUM_WORDS, Array
 from ._inputs import leaf_count, take_gradients
 
@@ -21,7 +22,7 @@ class LeafSums:
     """Unrounded sums of gradients and hessians by leaf, from `leaf_sums`. It pickles."""
 
     def __init__(self, words: Array) -> None:
-        self._words = words
+        self._words, self._library = words, caller.get()
 
     @property
     def num_leaves(self) -> int:
@@ -44,15 +45,17 @@ class LeafSums:
         if other.num_leaves != self.num_leaves:
             raise ValueError(f"other must have {self.num_leaves} leaves, got {other.num_leaves}")
         call = Call(sums=self._words)
-        words = call.take("sums", self._words)
-        call.backend.add_sums(words, call.take("other", other._words))
-        self._words = call.give(words)
+        with other._library.scope(), self._library.scope():
+            words = call.take("sums", self._words)
+            call.backend.add_sums(words, call.take("other", other._words))
+            self._words = call.give(words)
         return self
 
     def outputs(self, l1: float = 0.0, l2: float = 0.0, max_delta_step: float = 0.0) -> Array:
         """The float64 leaf values of `leaf_outputs`."""
         return self._finish(2, *_penalties(l1, l2, max_delta_step))
 
+    @own_library
     def _finish(self, row: int, l1: float, l2: float, max_delta_step: float) -> Array:
         call = Call(sums=self._words)
         return call.give(call.backend.finish_leaves(call.take("sums", self._words), l1, l2, max_delta_step)[row])
@@ -61,6 +64,7 @@ class LeafSums:
 LeafSums.__module__ = "gpukern.boosting"
 
 
+@any_library
 def leaf_sums(gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, *, check: bool = True) -> LeafSums:
     """The exact sums of each leaf, for shards to merge. Row order does not matter.
 

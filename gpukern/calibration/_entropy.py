@@ -6,11 +6,13 @@ from typing import Any, NoReturn
 from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import FLOAT64
+from .._libraries import any_library
 from ..backends.interface import Array
 from ..backends.numpy.entropy import first_bad_count, first_bad_edge
 from ._fixed_range import MOST_BINS
 
 
+@any_library
 def entropy_threshold(
     counts: Any, edges: Any, num_quantized_bins: int = 255, *, check: bool = True
 ) -> tuple[Array, Array]:
@@ -28,6 +30,7 @@ def entropy_threshold(
     return _search(counts, edges, num_quantized_bins, False, check)
 
 
+@any_library
 def entropy_curve(counts: Any, edges: Any, num_quantized_bins: int = 255, *, check: bool = True) -> tuple[Array, Array]:
     """Every candidate of `entropy_threshold`: thresholds and divergences along a new last axis.
 

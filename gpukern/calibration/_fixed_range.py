@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _arguments as arguments
 from .._call import Call
+from .._libraries import any_library
 from ..backends import owner_of
 from ..backends.binning import edges_of
 from ..backends.interface import Array
@@ -15,6 +16,7 @@ from ..backends.interface import Array
 MOST_BINS = 2**27
 
 
+@any_library
 def histogram(x: Any, bins: int, range: tuple[float, float]) -> tuple[Array, Array]:
     """int64 counts and float64 edges, equal to `numpy.histogram` of the values as float64.
 

@@ -12,9 +12,10 @@ from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import LARGEST_FLOAT
 from .._files import PathName, reading, staged
+from .._libraries import OWN, Library, any_library, caller, module_of, own_library
 from ..backends import HOST, owner_of
 from ..backends.binning import bin_exponents
-from ..backends.interface import Array, Backend, Cost, Tally
+from ..backends.interface import Array, Cost, Tally
 from ..backends.numpy.tally import empty_tally
 from . import _storage as storage
 
@@ -44,8 +45,9 @@ class Histogram:
             raise ValueError(f"bins must be a power of two, got {bins}")
         self._nonfinite = arguments.choice("nonfinite", nonfinite, ("raise", "skip"))
         # No channel exists until the first value.
-        self._tally, self._home = empty_tally(0, self._bins), HOST
+        self._tally, self._home, self._library = empty_tally(0, self._bins), HOST, OWN
 
+    @any_library
     def update(self, x: Any, *, check: bool = True) -> "Histogram":
         """Counts a batch of any shape, and returns this histogram. A refused batch leaves it unchanged.
         With `check=False`, NaN and inf are skipped."""
@@ -61,7 +63,7 @@ class Histogram:
         parts = call.backend.tally(x.reshape(shape), self._bins)
         if check and self._nonfinite == "raise" and call.backend.memory.download(parts.counts[:, :, -1]).any():
             call.require_within("x", x, -LARGEST_FLOAT, LARGEST_FLOAT, 'be finite (or use nonfinite="skip")')
-        return self._add(call, parts)
+        return self._add(call, parts, caller.get())
 
     def merge(self, other: "Histogram") -> "Histogram":
         """Adds the values of another histogram, which may be on another device. Returns this one."""
@@ -75,8 +77,10 @@ class Histogram:
         if not other._channels:
             return self
         self._require_channels("other", other._channels)
-        call = Call(histogram=(self if self._channels else other)._tally.counts)
-        return self._add(call, Tally(*(call.take("other", array)[None] for array in other._tally)))
+        keeper = self if self._channels else other
+        call = Call(histogram=keeper._tally.counts)
+        with keeper._library.scope():
+            return self._add(call, Tally(*(array[None] for array in other._taken(call))), keeper._library)
 
     @classmethod
     def stack(cls, histograms: Iterable["Histogram"]) -> "Histogram":
@@ -90,6 +94,7 @@ class Histogram:
         result._tally = Tally(*(np.concatenate([h._read(field) for h in given]) for field in Tally._fields))
         return result
 
+    @own_library
     def threshold(
         self, method: str = "percentile", *, bits: int = 8, percentile: float = 99.999, max_clipped: float = 1e-5
     ) -> Array:
@@ -202,21 +207,26 @@ class Histogram:
             raise ValueError(f"{name} must have {self._channels} channels along axis {self._axis}, got {channels}")
 
     def _taken(self, call: Call) -> Tally:
-        return Tally(*(call.take("histogram", array) for array in self._tally))
+        # Only a copy has to wait for the stream on which the counts were made.
+        with (OWN if self._home.memory is call.backend.memory else self._library).scope():
+            return Tally(*(call.take("histogram", array) for array in self._tally))
 
-    def _add(self, call: Call, parts: Tally) -> "Histogram":
+    def _add(self, call: Call, parts: Tally, library: Library) -> "Histogram":
         tally = self._taken(call) if self._channels else None
         tally = call.backend.merge_tallies(tally, parts)
-        self._tally, self._home = Tally(*map(call.give, tally)), call.home
+        self._tally, self._home, self._library = Tally(*map(call.give, tally)), call.home, library
         return self
 
     def _download(self) -> Tally:
-        home: Backend = self._home
-        return Tally(*(np.array(home.memory.download(array)) for array in self._tally))
+        return Tally(*map(self._copy_to_host, self._tally))
+
+    def _copy_to_host(self, array: Array) -> np.ndarray:
+        with self._library.scope():
+            return np.array(self._home.memory.download(array))
 
     def _read(self, field: str, columns: int | slice = slice(None)) -> np.ndarray:
         if self._channels or self._axis is not None:
-            return np.array(self._home.memory.download(getattr(self._tally, field)[:, columns]))
+            return self._copy_to_host(getattr(self._tally, field)[:, columns])
         return getattr(empty_tally(1, self._bins), field)[:, columns]
 
     def _by_channel(self, values: np.ndarray) -> Any:
@@ -249,4 +259,5 @@ def calibrate(data: Any, method: str = "percentile", *, axis: int | None = None,
 def _is_one_array(data: Any, axis: int | None) -> bool:
     if isinstance(data, list | tuple) and data:
         return arguments.is_number(data[0]) or (axis is not None and isinstance(data[0], list | tuple))
-    return owner_of(data) is not None or isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable)
+    is_array = owner_of(data) is not None or module_of(data) is not None
+    return is_array or isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable)

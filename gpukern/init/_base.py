@@ -73,7 +73,7 @@ class Initializer:
 
 
 def _write(plan: list[tuple[Parameter, Fill | None]], rng: Rng) -> None:
-    key = plan[0][0].call.key(rng) if plan else take_key(rng)
+    key = plan[0][0].key(rng) if plan else take_key(rng)
     for parameter, fill in plan:
         if fill is not None:
             parameter.write(fill, key)

@@ -13,6 +13,7 @@ from .._call import Call
 from .._dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet, wide
 from .._keys import Key, Rng
 from .._laws import accepts_numbers
+from .._libraries import OWN, library_of, viewed
 from .._operands import dtype_of_out
 from .._shards import Offset, corner_of, origin_of
 from ..backends.interface import Array, Law, LawName
@@ -28,9 +29,13 @@ class Parameter:
     """`shape` is that of the whole, of which `array` is the shard that starts at `offset`."""
 
     def __init__(self, name: str, array: Any, rng: Rng, offset: Offset, full_shape: Size | None) -> None:
-        self.name, self.array = arguments.text("name", name), array
-        self.label = f"parameter {name!r}"
-        self.call = Call(rng, **{self.label: array})
+        self.name, self.label = arguments.text("name", name), f"parameter {name!r}"
+        # One mapping may hold arrays of several libraries and devices, so each is taken in on its own.
+        self._given, self._writer = array, library_of(self.label, array)
+        self._writer.require_writable(self.label)
+        self.library = library_of("step", getattr(rng, "step", 0)) if self._writer is OWN else self._writer
+        self.array = array = self._writer.view(self.label, array)
+        self.call = Call(viewed(self.library, "rng", rng), **{self.label: array})
         self.call.require_writable(self.label, array)
         self.dtype = dtype_of_out(array, _FILLABLE, self.label)
         self.origin = origin_of(offset, full_shape, array.shape, self.label)
@@ -45,10 +50,16 @@ class Parameter:
         if first_axis_matters and not self._whole_is_known:
             raise ValueError(f"{rule} needs full_shape for {self.label}, which has an offset")
 
+    def key(self, rng: Rng) -> Key:
+        with self.library.scope():
+            return self.call.key(rng)
+
     def write(self, fill: Fill, key: Key) -> None:
-        result = self.call.output(self.array, self.array.shape, self.dtype)
-        fill(result, key)
-        self.call.give(result, self.array)
+        with self.library.scope():
+            result = self.call.output(self.array, self.array.shape, self.dtype)
+            fill(result, viewed(self.library, "rng", key))
+            self.call.give(result, self.array)
+        self._writer.mark_written(self._given)
 
 
 def constant(parameter: Parameter, value: float) -> Fill:

@@ -10,6 +10,7 @@ from .._call import Call, host_array
 from .._dtypes import FLOAT32, INT64, INTEGERS, UINT32, WITHIN_INT64, DTypeSet
 from .._keys import Rng
 from .._laws import require_valid
+from .._libraries import any_library
 from .._operands import dtype_of_out, float_dtypes, real_operand, result_shape, take_unbroadcast
 from .._shards import Offset, origin_of
 from ..backends import owner_of
@@ -18,6 +19,7 @@ from ..backends.interface import Array, Law, LawName, Operand
 _WORDS = DTypeSet("uint32", UINT32)
 
 
+@any_library
 def philox4x32(counter: Any, key: Any) -> Array:
     """The bare Philox4x32-10 function of Salmon, Moraes, Dror and Shaw (2011).
 
@@ -84,6 +86,7 @@ def _sample_floats(
     return _sample(call, law, operation, result_shape(size, out, **shapes), rng, shard, out, check)
 
 
+@any_library
 def bits(
     size: Size, *, rng: Rng = None, offset: Offset = 0, full_shape: Size | None = None, out: Array | None = None
 ) -> Array:
@@ -97,6 +100,7 @@ def bits(
     return _sample(Call(rng, out=out), law, "bits", result_shape(size, out), rng, (offset, full_shape), out, False)
 
 
+@any_library
 def integers(
     low: Any,
     high: Any,
@@ -135,6 +139,7 @@ def _bound(call: Call, name: str, value: Any, excluded: int) -> tuple[Operand, S
     return array, np.shape(value) if owner_of(value) is None else value.shape
 
 
+@any_library
 def uniform(
     low: Any = 0.0,
     high: Any = 1.0,
@@ -159,6 +164,7 @@ def uniform(
     )
 
 
+@any_library
 def normal(
     loc: Any = 0.0,
     scale: Any = 1.0,
@@ -184,6 +190,7 @@ def normal(
     )
 
 
+@any_library
 def truncated_normal(
     lower: Any = -2.0,
     upper: Any = 2.0,
@@ -213,6 +220,7 @@ def truncated_normal(
     )
 
 
+@any_library
 def gamma(
     shape: Any,
     scale: Any = 1.0,
@@ -241,6 +249,7 @@ def gamma(
     )
 
 
+@any_library
 def beta(
     a: Any,
     b: Any,

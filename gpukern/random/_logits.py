@@ -10,6 +10,7 @@ from .._arguments import WORD_MAX, Shape
 from .._call import Call
 from .._dtypes import INT64, INTEGERS, LARGEST_FLOAT, REALS, UINT64
 from .._keys import Key, Rng
+from .._libraries import any_library
 from .._shards import first_position
 from ..backends import HOST
 from ..backends.interface import Array, Operand, Sampling
@@ -60,6 +61,7 @@ def _refuse(call: Call, row: Array, where: str) -> NoReturn:
     raise ValueError(f"logits must be finite or -inf, got {call.element(row, column)}{where} at index {column}")
 
 
+@any_library
 def sample_logits(
     logits: Any,
     *,

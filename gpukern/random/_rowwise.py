@@ -10,6 +10,7 @@ from .._arguments import Shape, Size
 from .._call import Call
 from .._dtypes import FLOAT64, INT64
 from .._keys import Rng
+from .._libraries import any_library, caller, own_library
 from .._operands import float_dtypes
 from .._shards import first_position
 from ..backends import use_backend
@@ -44,6 +45,7 @@ def _require_weights(call: Call, name: str, rows: Array, leading: Shape, needed:
     raise ValueError(f"{name} must be finite and not negative, got {value}{where} at index {column}")
 
 
+@any_library
 def dirichlet(
     alpha: Any,
     size: Size | None = None,
@@ -80,6 +82,7 @@ def dirichlet(
     return call.give(result, out)
 
 
+@any_library
 def multinomial(
     weights: Any,
     num_samples: int = 1,
@@ -129,6 +132,7 @@ class Categorical:
     True
     """
 
+    @any_library
     def __init__(self, weights: Any, *, check: bool = True) -> None:
         call = Call(weights=weights)
         rows, self._leading = take_rows(call, "weights", weights)
@@ -136,8 +140,9 @@ class Categorical:
             _require_weights(call, "weights", rows, self._leading, 1)
         self._length, self._tables, self._backend = rows.shape[1], call.backend.prepare_draws(rows), call.backend.name
         # It stands for the weights in later calls: their kind of array, on their device.
-        self._like = call.give(call.allocate((0,), INT64))
+        self._like, self._library = call.give(call.allocate((0,), INT64)), caller.get()
 
+    @own_library
     def sample(
         self, num_samples: int, *, first_draw: int = 0, rng: Rng = None, offset: int = 0, out: Array | None = None
     ) -> Array:

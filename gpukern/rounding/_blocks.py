@@ -8,6 +8,7 @@ from .._arguments import Shape, Size
 from .._call import Call
 from .._dtypes import E2M1, E4M3, E8M0, FLOATS, LARGEST_FLOAT32, LEAST_FLOAT32, UINT8, DType, DTypeSet
 from .._keys import Rng
+from .._libraries import any_library
 from .._operands import scalar_operand
 from .._shards import Offset, corner_of, origin_of, require_whole
 from ..backends.interface import Array, BlockFormat, Operand, Origin
@@ -71,6 +72,7 @@ def _global_scale(call: Call, value: Any, name: str, check: bool) -> Operand:
     return operand
 
 
+@any_library
 def quantize_blocks(
     x: Any,
     format: str,
@@ -122,6 +124,7 @@ def _take_bytes(call: Call, name: str, value: Any, dtype: DType, shape: Shape) -
     return array
 
 
+@any_library
 def dequantize_blocks(blocks: Blocks, dtype: Any = "float32", *, check: bool = True) -> Array:
     """The values of `blocks`, without the padding, saturated to `dtype`. A block with a NaN scale is NaN.
 

@@ -10,6 +10,7 @@ from .._arguments import Shape, Size
 from .._call import Call
 from .._dtypes import E4M3, E5M2, FLOAT8S, FLOAT32, FLOAT64, FLOATS, INT8, INTEGERS, UINT8, DType, DTypeSet, wide
 from .._keys import Rng
+from .._libraries import any_library
 from .._operands import real_operand
 from .._shards import Offset, origin_of
 from ..backends.interface import Array, Codes, Operand
@@ -59,6 +60,7 @@ def _parameters(
     return scale, shaped
 
 
+@any_library
 def quantize(
     x: Any,
     scale: Any,
@@ -94,6 +96,7 @@ def quantize(
     return call.give_codes(result, codes.dtype)
 
 
+@any_library
 def dequantize(
     codes: Any,
     scale: Any,

@@ -8,6 +8,7 @@ from .._arguments import Size
 from .._call import Call
 from .._dtypes import BFLOAT16, E4M3, E5M2, FLOAT8S, FLOAT16, FLOAT32, FLOATS, INTEGERS, UINT8, DTypeSet
 from .._keys import Rng
+from .._libraries import any_library
 from .._operands import real_operand, require_broadcast, scalar_operand
 from .._shards import Offset, origin_of
 from ..backends.interface import Array
@@ -20,6 +21,7 @@ _TARGETS = DTypeSet(
 _NARROW = DTypeSet("float16, bfloat16 or float32", FLOAT16, BFLOAT16, FLOAT32)
 
 
+@any_library
 def stochastic_round(
     x: Any,
     dtype: Any,
@@ -36,7 +38,7 @@ def stochastic_round(
 
     It rounds as if the exponent had no upper limit. A result above the largest finite value is inf (NaN for
     float8_e4m3fn), unless `saturate` clamps it, and inf with it. Integers always saturate, and NaN to an
-    integer is an error (0 with `check=False`). On a device, float8 results are uint8 codes.
+    integer is an error (0 with `check=False`). In CuPy, float8 results are uint8 codes.
 
     >>> x = np.full(100_000, 1 + 2**-9, np.float32)  # a quarter of the way to the next bfloat16
     >>> rounded = gk.rounding.stochastic_round(x, "bfloat16", rng=0)
@@ -60,6 +62,7 @@ def stochastic_round(
     return out
 
 
+@any_library
 def stochastic_add(
     x: Any,
     update: Any,

@@ -1,6 +1,9 @@
 """The only calls into CuPy. The tests' emulator stands in for this file."""
 
+import contextlib
 import functools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,6 +38,11 @@ def why_unusable() -> str | None:
     return None
 
 
+def require_usable() -> None:
+    if reason := why_unusable():
+        raise RuntimeError(f"the cuda backend cannot run: {reason}")
+
+
 def is_array(value: object) -> bool:
     return isinstance(value, _cupy().ndarray)
 
@@ -45,6 +53,54 @@ def current_device() -> int:
 
 def pci_bus_id() -> str:
     return str(_cupy().cuda.Device().pci_bus_id)
+
+
+def from_dlpack(device: int, source: Any) -> Array:
+    with _cupy().cuda.Device(device):
+        return _cupy().from_dlpack(source)
+
+
+def aligned(array: Array, alignment: int) -> Array:
+    """A dense array, or its copy if it does not start at a multiple of `alignment`."""
+    return array.copy() if array.data.ptr % alignment else array
+
+
+@functools.cache
+def _lent_memory() -> Any:
+    """A class of memory whose owner can be read back."""
+    return type("LentMemory", (_cupy().cuda.UnownedMemory,), {})
+
+
+@contextlib.contextmanager
+def borrowing(device: int, stream: int, allocate: Callable[[int, int], tuple[int, Any]]) -> Iterator[None]:
+    """Works on another library's stream and in its memory. `allocate(size, device)` gives an address and its owner."""
+    cuda = _cupy().cuda
+
+    def allocator(size: int) -> Any:
+        current = current_device()
+        address, lender = allocate(size, current)
+        memory = _lent_memory()(address, size, lender, current)
+        memory.lender = lender
+        return cuda.MemoryPointer(memory, 0)
+
+    handle = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+    with cuda.Device(device), cuda.Stream.from_external(handle), cuda.using_allocator(allocator):
+        yield
+
+
+def lender_of(array: Array) -> tuple[Any, int]:
+    """The owner of an array that was made while `borrowing`, and the byte of its memory at which the array starts."""
+    return array.data.mem.lender, array.data.ptr - array.data.mem.ptr
+
+
+@contextlib.contextmanager
+def finishing(device: int) -> Iterator[None]:
+    """Works on `device`, and waits for that work at the end."""
+    with _cupy().cuda.Device(device):
+        try:
+            yield
+        finally:
+            _cupy().cuda.get_current_stream().synchronize()
 
 
 @functools.cache
