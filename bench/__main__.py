@@ -111,7 +111,7 @@ def main() -> int:
     if isinstance(machine, Gpu):
         common["copy_bytes_per_ms"] = machine.copy_bytes_per_ms()
         common["host_us"] = {name: 1e3 * machine.host_ms(call) for name, call in tiny_calls(machine.xp).items()}
-    runs = {backend: {"backend": backend, "rows": {}} | common for backend in backends}
+    runs: dict[str, Any] = {backend: {"backend": backend, "rows": {}} | common for backend in backends}
     folder = report.RESULTS if options.record else options.out
     for row in tqdm([row for row in rows(machine) if re.search(options.only, row.name)], disable=None):
         try:

@@ -27,6 +27,8 @@ PAGE = ROOT / "docs/kernels.md"
 MARKER = "<!-- bench/machine_code.py writes everything below. -->"
 # What an H100 can issue for each byte of its bandwidth.
 INSTRUCTIONS_PER_BYTE = 11
+# These read a small part of what they are given, at places that depend on the data.
+SEARCHES = ("sample_logits", "draw_long", "tabulate_guides", "draw_from_tables")
 
 
 class Launch(NamedTuple):
@@ -91,9 +93,11 @@ def disassemble(module: sources.Module) -> tuple[str, str]:
 
 
 def hot_loop(listing: str, kernel: str) -> Loop | None:
-    """Among the loops with the widest accesses to global memory, the one that does least for each byte."""
+    """Among the outermost loops with the widest loads from global memory, the one that does least for each byte."""
     lines = listing.split(f"\n.text.{kernel}:")[1].split("\n.text.")[0].splitlines()
-    labels, code, loops = {}, [], []
+    labels: dict[str, int] = {}
+    code: list[str] = []
+    loops: dict[int, Loop] = {}
     for line in lines:
         if label := re.match(r"(\.L_x_\d+):", line):
             labels[label[1]] = len(code)
@@ -103,9 +107,10 @@ def hot_loop(listing: str, kernel: str) -> Loop | None:
             if target and target[1] in labels:
                 body = code[labels[target[1]] :]
                 loads, stores = ([_width(i) for i in body if i.startswith(kind)] for kind in ("LDG", "STG"))
-                loops.append(Loop(len(body), loads, stores))
-    moving = [loop for loop in loops if loop.bytes]
-    return min(moving, key=lambda x: (-max(x.loads + x.stores), x.instructions / x.bytes), default=None)
+                loops = {start: loop for start, loop in loops.items() if start < labels[target[1]]}
+                loops[labels[target[1]]] = Loop(len(body), loads, stores)
+    moving = [loop for loop in loops.values() if loop.bytes]
+    return min(moving, key=lambda x: (-max(x.loads, default=0), x.instructions / x.bytes), default=None)
 
 
 def _width(instruction: str) -> int:
@@ -121,8 +126,7 @@ def describe(row: Row) -> list[str]:
         listing, log = disassemble(launch.module)
         registers = re.findall(rf"for {launch.kernel}\n.*?Used (\d+) registers", log, re.DOTALL)[0]
         text = f"`{launch.kernel}`: {launch.blocks:,} blocks, {registers} registers"
-        # This kernel is given all the logits, but reads only the tiles that reach its floor.
-        loop = None if launch.kernel in ("sample_logits", "draw_long") else hot_loop(listing, launch.kernel)
+        loop = None if launch.kernel in SEARCHES else hot_loop(listing, launch.kernel)
         if loop:
             per_byte = loop.instructions / loop.bytes
             cost += launch.bytes * max(1, per_byte / INSTRUCTIONS_PER_BYTE)
@@ -135,7 +139,7 @@ def describe(row: Row) -> list[str]:
     bound = min(1, fewest / cost) if cost else 1
     verdict = "" if target is None else f"{target:.0%}" + ("" if bound >= target else ": **out of reach**")
     calls = f"{len(launches)}; {len(checked)} and {waits}"
-    return [row.name, "<br>".join(kernels), f"{passes:.1f}", calls, f"{bound:.0%}", verdict]
+    return [row.name, "<br>".join(kernels), f"{passes:.1f}", calls, f"{bound:.0%}" * (cost >= fewest / 2), verdict]
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 // Adds packed[n][2] (hessian, gradient) codes to sums[features][bins][2] by binned[n][features], over rows[count],
-// or over all rows if that is null. Defined by the caller: INDEX, WORD, and TILE, the features of a block.
+// or over all rows unless CHOSEN. Defined by the caller: CHOSEN, INDEX, WORD, and TILE, the features of a block.
 //
 // A block sums in shared memory, with the gradient in the high half of a WORD and the hessian in the low half.
 #include "access.cuh"
@@ -30,9 +30,9 @@ KERNEL(WIDE_BLOCK) feature_histograms(u64* sums, u64* bad, const u8* binned, con
             const u32 item = first + k * WIDE_BLOCK;
             const int column = item % QUADS * 4;
             if (item >= items || column >= width) continue;
-            const u64 row = rows ? (u64)rows[first_row + item / QUADS] : first_row + item / QUADS;
-            refused |= row >= n;
-            if (row >= n) continue;
+            const u64 row = CHOSEN ? (u64)rows[first_row + item / QUADS] : first_row + item / QUADS;
+            refused |= CHOSEN && row >= n;
+            if (CHOSEN && row >= n) continue;
             const u8* const source = binned + row * features + first_feature;
             const auto bytes = wide ? load<4>(source, column, Whole{}) : load<4>(source, column, width);
             memcpy(&quad[k], &bytes, 4);

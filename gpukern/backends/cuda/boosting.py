@@ -85,7 +85,8 @@ def feature_histograms(gpu: Gpu, sums: Array, binned: Array, packed: Array, rows
     tile = min(128 // word.itemsize, max(4, power_of_two_from(features)))
     tiles, filling = ceil_div(features, tile), 4 * gpu.runtime.multiprocessors
     block_rows = min(most_rows, max(ceil_div(count * tiles, filling), _LEAST_BLOCK_ROWS // 4))
-    kernels = module("feature_histograms", INDEX=INT64 if rows is None else rows.dtype, WORD=word, TILE=tile)
+    index = INT64 if rows is None else rows.dtype
+    kernels = module("feature_histograms", CHOSEN=int(rows is not None), INDEX=index, WORD=word, TILE=tile)
     bad = gpu.memory.zeros((), UINT64)
     args = (sums, bad, binned, packed, NULL if rows is None else rows, count, n, features, sums.shape[1], levels)
     gpu.launch(
