@@ -158,5 +158,5 @@ def test_float8_is_ml_dtypes_on_the_host_and_codes_on_a_device(backend, put):
     assert_same_bits(stochastic_round(x, ml_dtypes.float8_e5m2, rng=0), expected)
     assert_same_bits(stochastic_round(x, "float8_e5m2", rng=0, out=np.empty_like(expected)), expected)
     on_device = stochastic_round(put(x), "float8_e5m2", rng=0)
-    assert_same_bits(on_device, expected if backend.name == "numpy" else expected.view(np.uint8))
+    assert_same_bits(on_device, expected if backend.name in ("numpy", "native") else expected.view(np.uint8))
     assert_same_bits(stochastic_round(put(x), BFLOAT16, rng=0), x.astype(BFLOAT16))
