@@ -4,21 +4,29 @@ Each operation starts with one exchange of reports. A rank that fails before it 
 that every rank raises and none is left waiting.
 """
 
-import contextlib
 import sys
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from . import _arguments as arguments
 from ._arguments import ForeignArray
+from .backends.interface import Array, Memory
 
 _ERRORS = (TypeError, ValueError, MemoryError)
 
 
+def _distributed() -> Any:
+    # Whoever has a group has imported it.
+    return sys.modules.get("torch.distributed")
+
+
+def default_group() -> Any:
+    if not (_distributed() and _distributed().is_initialized()):
+        raise RuntimeError("there is no process group: call torch.distributed.init_process_group first")
+    return _distributed().group.WORLD
+
+
 def _exchange(group: Any, report: Any) -> list[Any]:
-    distributed: Any = sys.modules.get("torch.distributed")
+    distributed = _distributed()
     if not isinstance(group, getattr(distributed, "ProcessGroup", ())):
         rule = "a torch.distributed process group that this rank belongs to, such as group.WORLD"
         raise TypeError(f"group must be {rule}, got {arguments.describe(group)}")
@@ -30,17 +38,26 @@ def _exchange(group: Any, report: Any) -> list[Any]:
     return reports
 
 
-@contextlib.contextmanager
-def failing_together(group: Any) -> Iterator[None]:
-    """Holds what a rank does on its own before `gather`. With no group it does nothing."""
-    try:
-        yield
-    except Exception as error:
-        if group is not None and type(error) is not ForeignArray:
+class _Reporter:
+    def __init__(self, group: Any) -> None:
+        self._group = group
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._group is not None and isinstance(error, Exception) and type(error) is not ForeignArray:
             # A built-in error always pickles.
             kind = next((kind for kind in _ERRORS if isinstance(error, kind)), RuntimeError)
-            _exchange(group, kind(str(error)))
-        raise
+            _exchange(self._group, kind(str(error)))
+
+
+_ALONE = _Reporter(None)
+
+
+def failing_together(group: Any) -> _Reporter:
+    """A context for what a rank does on its own before `gather`. With no group it does nothing."""
+    return _ALONE if group is None else _Reporter(group)
 
 
 def gather(group: Any, settings: dict[str, Any], value: Any = None) -> list[Any]:
@@ -57,12 +74,12 @@ def gather(group: Any, settings: dict[str, Any], value: Any = None) -> list[Any]
     return [value for _, value in reports]
 
 
-def add_up(group: Any, counts: np.ndarray) -> np.ndarray:
+def add_up(group: Any, memory: Memory, counts: Array) -> Array:
     """The sum of each rank's int64 `counts`, once `gather` has shown that their shapes agree."""
     import torch
 
     # NCCL alone carries no host memory.
     device = "cpu" if "cpu:" in torch.distributed.get_backend_config(group) else "cuda"
-    total = torch.tensor(counts, device=device)
+    total = torch.tensor(memory.download(counts), device=device)
     torch.distributed.all_reduce(total, group=group)
-    return total.cpu().numpy()
+    return memory.upload(total.cpu().numpy())

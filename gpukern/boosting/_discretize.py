@@ -3,11 +3,14 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from .. import _arguments as arguments
 from .._arguments import Size
 from .._call import Call
 from .._dtypes import INT8, LARGEST_FLOAT
-from .._keys import Rng
+from .._groups import failing_together, gather
+from .._keys import Generator, Rng, take_key
 from .._libraries import any_library
 from .._operands import scalar_operand
 from .._shards import Offset, origin_of, require_whole
@@ -47,6 +50,7 @@ def discretize_gradients(
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
+    group: Any = None,
     check: bool = True,
 ) -> DiscretizedGradients:
     """Gradient codes in [-(B // 2), B // 2] and hessian codes in [0, B], for B = `num_bins` from 2 to 127.
@@ -57,33 +61,51 @@ def discretize_gradients(
     maxima over all shards, as numbers or 0-d arrays. NaN, inf and negative hessians are errors; with
     `check=False` they do not count toward a maximum, inf is clamped, and the others give code 0.
 
+    With a torch.distributed `group`, the rows are those of all ranks in order, and the maxima and each rank's
+    offset are worked out. Give each rank the same `rng`.
+
     >>> d = gk.boosting.discretize_gradients([1.0, -0.4, 0.1], [0.25, 0.2, 0.05], stochastic=False)
     >>> d.gradients.tolist(), d.hessians.tolist(), float(d.gradient_scale)
     ([2, -1, 0], [4, 3, 1], 0.5)
     """
-    if max_abs is not None and not (isinstance(max_abs, tuple | list) and len(max_abs) == 2):
-        raise TypeError(f"max_abs must be a pair (gradient, hessian), got {arguments.describe(max_abs)}")
-    given = {} if max_abs is None else {"max_abs[0]": max_abs[0], "max_abs[1]": max_abs[1]}
-    call = Call(rng, gradients=gradients, hessians=hessians, **given)
-    gradients, hessians = take_gradients(call, gradients, hessians)
-    bins, origin = bin_count(num_bins), origin_of(offset, full_shape, gradients.shape)
-    stochastic, check = arguments.flag("stochastic", stochastic), arguments.flag("check", check)
-    constant_hessian = arguments.flag("constant_hessian", constant_hessian)
-    if max_abs is None:
-        require_whole("max_abs", full_shape, gradients.shape)
-    limits = [_maximum(call, name, value, check) for name, value in given.items()]
-    packed = call.allocate((gradients.size, 2), INT8)
-
-    if check or not limits:
-        found = call.backend.gradient_maxima(gradients, hessians)
-        if check:
-            _require_valid(call, gradients, hessians, found, limits)
-        limits = limits or [found[0], found[1]]
+    with failing_together(group):
+        given = given_maxima(max_abs)
+        call = Call(rng, gradients=gradients, hessians=hessians, **given)
+        gradients, hessians = take_gradients(call, gradients, hessians)
+        bins, origin = bin_count(num_bins), origin_of(offset, full_shape, gradients.shape)
+        stochastic, check = arguments.flag("stochastic", stochastic), arguments.flag("check", check)
+        constant_hessian = arguments.flag("constant_hessian", constant_hessian)
+        if group is not None and (origin or full_shape is not None):
+            raise ValueError(f"with a group the offsets are worked out, got offset={offset}, full_shape={full_shape}")
+        if group is not None and not isinstance(rng, Generator | np.random.Generator):
+            # A bad seed must fail here, where the other ranks hear of it.
+            take_key(rng)
+        if max_abs is None:
+            require_whole("max_abs", full_shape, gradients.shape)
+        limits = [_maximum(call, name, value, check or group is not None) for name, value in given.items()]
+        packed = call.allocate((gradients.size, 2), INT8)
+        if check or not limits:
+            found = call.backend.gradient_maxima(gradients, hessians)
+            if check:
+                _require_valid(call, gradients, hessians, found, limits)
+            limits = limits or [found[0], found[1]]
+    if group is not None:
+        own = limits if given else call.backend.memory.download(found)[:2].tolist()
+        settings = {"num_bins": bins, "stochastic": stochastic, "constant_hessian": constant_hessian}
+        reports = gather(group, settings | {"max_abs": own if given else None}, (gradients.size, *own))
+        rows, gradient_maxima, hessian_maxima = zip(*reports, strict=True)
+        origin, limits = sum(rows[: group.rank()]), [max(gradient_maxima), max(hessian_maxima)]
     stream = call.optional_stream(stochastic, rng, "discretize_gradients")
     maxima = limits[0], limits[1]
     scales = call.backend.discretize(packed, gradients, hessians, maxima, bins, constant_hessian, stream, origin)
     scales = call.give(scales)
     return DiscretizedGradients(call.give(packed), scales[0], scales[1], bins)
+
+
+def given_maxima(max_abs: Any) -> dict[str, Any]:
+    if max_abs is not None and not (isinstance(max_abs, tuple | list) and len(max_abs) == 2):
+        raise TypeError(f"max_abs must be a pair (gradient, hessian), got {arguments.describe(max_abs)}")
+    return {} if max_abs is None else {"max_abs[0]": max_abs[0], "max_abs[1]": max_abs[1]}
 
 
 def _maximum(call: Call, name: str, value: Any, check: bool) -> Operand:

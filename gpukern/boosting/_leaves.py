@@ -5,6 +5,7 @@ from typing import Any
 from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import INT64, INTEGERS, LARGEST_FLOAT
+from .._groups import add_up, failing_together, gather
 from .._libraries import any_library, caller, own_library
 from ..backends.interface import SUM_WORDS, Array
 from ._inputs import leaf_count, take_gradients
@@ -65,8 +66,11 @@ LeafSums.__module__ = "gpukern.boosting"
 
 
 @any_library
-def leaf_sums(gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, *, check: bool = True) -> LeafSums:
+def leaf_sums(
+    gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, *, group: Any = None, check: bool = True
+) -> LeafSums:
     """The exact sums of each leaf, for shards to merge. Row order does not matter.
+    With a torch.distributed `group` they are the sums over all its ranks.
 
     With `check=False`, a row whose index is out of range is skipped, and NaN or inf makes its sum NaN.
 
@@ -74,17 +78,21 @@ def leaf_sums(gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, *
     >>> sums.merge(gk.boosting.leaf_sums([-1e20], [1.0], [0], 1)).gradients.tolist()
     [1.0]
     """
-    call = Call(gradients=gradients, hessians=hessians, leaf_index=leaf_index)
-    gradients, hessians = take_gradients(call, gradients, hessians)
-    leaf_index, leaves = call.take("leaf_index", leaf_index, INTEGERS), leaf_count(num_leaves)
-    if leaf_index.shape != gradients.shape:
-        raise ValueError(f"leaf_index must have the gradients' shape {gradients.shape}, got {leaf_index.shape}")
-    words = call.backend.memory.zeros((leaves, 2, SUM_WORDS), INT64)
-    bad = call.backend.accumulate_leaves(words, gradients, hessians, leaf_index)
-    if arguments.flag("check", check) and call.backend.memory.download(bad):
-        call.require_within("leaf_index", leaf_index, 0, leaves - 1, f"be in [0, {leaves - 1}]")
-        call.require_within("gradients", gradients, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
-        call.require_within("hessians", hessians, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
+    with failing_together(group):
+        call = Call(gradients=gradients, hessians=hessians, leaf_index=leaf_index)
+        gradients, hessians = take_gradients(call, gradients, hessians)
+        leaf_index, leaves = call.take("leaf_index", leaf_index, INTEGERS), leaf_count(num_leaves)
+        if leaf_index.shape != gradients.shape:
+            raise ValueError(f"leaf_index must have the gradients' shape {gradients.shape}, got {leaf_index.shape}")
+        words = call.backend.memory.zeros((leaves, 2, SUM_WORDS), INT64)
+        bad = call.backend.accumulate_leaves(words, gradients, hessians, leaf_index)
+        if arguments.flag("check", check) and call.backend.memory.download(bad):
+            call.require_within("leaf_index", leaf_index, 0, leaves - 1, f"be in [0, {leaves - 1}]")
+            call.require_within("gradients", gradients, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
+            call.require_within("hessians", hessians, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
+    if group is not None:
+        gather(group, {"num_leaves": leaves})
+        words = add_up(group, call.backend.memory, words)
     return LeafSums(call.give(words))
 
 
@@ -97,15 +105,18 @@ def leaf_outputs(
     l1: float = 0.0,
     l2: float = 0.0,
     max_delta_step: float = 0.0,
+    group: Any = None,
     check: bool = True,
 ) -> Array:
     """float64 leaf values -sign(G) max(0, |G| - l1) / (H + l2), or 0 where H + l2 is 0.
 
     They are clamped to +-`max_delta_step` if that is positive. G and H are each leaf's sums, equal to
-    `math.fsum`, so row order does not matter and a leaf of tiny hessians survives.
+    `math.fsum`, so row order does not matter and a leaf of tiny hessians survives. With a
+    torch.distributed `group` the sums are over all its ranks.
 
     >>> gk.boosting.leaf_outputs([1.0, 2.0, -4.0], [1.0, 1.0, 1.0], [0, 0, 1], 3, l2=1.0).tolist()
     [-1.0, 2.0, 0.0]
     """
-    penalties = _penalties(l1, l2, max_delta_step)
-    return leaf_sums(gradients, hessians, leaf_index, num_leaves, check=check).outputs(*penalties)
+    with failing_together(group):
+        penalties = _penalties(l1, l2, max_delta_step)
+    return leaf_sums(gradients, hessians, leaf_index, num_leaves, group=group, check=check).outputs(*penalties)

@@ -12,6 +12,7 @@ from .. import _arguments as arguments
 from .._call import Call
 from .._dtypes import LARGEST_FLOAT
 from .._files import PathName, reading, staged
+from .._groups import add_up, default_group, failing_together, gather
 from .._libraries import OWN, Library, any_library, caller, module_of, own_library
 from ..backends import HOST, owner_of
 from ..backends.binning import bin_exponents
@@ -59,6 +60,9 @@ class Histogram:
             shape = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
             self._require_channels(f"x of shape {x.shape}", shape[1])
         if x.size == 0:
+            if not self._channels:
+                # A rank with no rows still gets its threshold as its own kind of array.
+                self._home, self._library = call.home, caller.get()
             return self
         parts = call.backend.tally(x.reshape(shape), self._bins)
         if check and self._nonfinite == "raise" and call.backend.memory.download(parts.counts[:, :, -1]).any():
@@ -81,6 +85,26 @@ class Histogram:
         call = Call(histogram=keeper._tally.counts)
         with keeper._library.scope():
             return self._add(call, Tally(*(array[None] for array in other._taken(call))), keeper._library)
+
+    def all_reduce(self, group: Any = None) -> "Histogram":
+        """Merges the histograms of all ranks of a torch.distributed `group`, by default the world, into each of
+        them. Returns this one. Every rank must call it, even one that has seen no values."""
+        group, own = default_group() if group is None else group, self._download()
+        settings = {"bins": self._bins, "axis": self._axis}
+        extremes = [theirs for theirs in gather(group, settings, own.extremes) if theirs.size]
+        if len(channels := sorted({len(theirs) for theirs in extremes})) > 1:
+            raise ValueError(f"every rank must have the same number of channels, got {channels}")
+        if not extremes:
+            return self
+        # Once each rank has folded its bins to the widest range, the counts simply add.
+        total = empty_tally(channels[0], self._bins)
+        total.extremes[:, 0], total.extremes[:, 1] = np.min(extremes, 0)[:, 0], np.max(extremes, 0)[:, 1]
+        if self._channels:
+            total = HOST.merge_tallies(total, Tally(own.counts[None], own.extremes[None]))
+        counts = add_up(group, HOST.memory, total.counts)
+        with self._library.scope():
+            self._tally = Tally(self._home.memory.upload(counts), self._home.memory.upload(total.extremes))
+        return self
 
     @classmethod
     def stack(cls, histograms: Iterable["Histogram"]) -> "Histogram":
@@ -222,7 +246,7 @@ class Histogram:
 
     def _copy_to_host(self, array: Array) -> np.ndarray:
         with self._library.scope():
-            return np.array(self._home.memory.download(array))
+            return np.array((self._home if self._channels else HOST).memory.download(array))
 
     def _read(self, field: str, columns: int | slice = slice(None)) -> np.ndarray:
         if self._channels or self._axis is not None:
@@ -236,24 +260,34 @@ class Histogram:
 Histogram.__module__ = "gpukern.calibration"
 
 
-def calibrate(data: Any, method: str = "percentile", *, axis: int | None = None, **options: Any) -> Array:
+def calibrate(
+    data: Any, method: str = "percentile", *, axis: int | None = None, group: Any = None, **options: Any
+) -> Array:
     """The threshold of an array, or of an iterable of batches, which is read once and not kept.
 
-    `options` are those of `Histogram` and of its `threshold`, and `check`.
+    `options` are those of `Histogram` and of its `threshold`, and `check`. With a torch.distributed `group` the data
+    is that of all its ranks.
 
     >>> batches = (gk.random.normal(size=100_000, rng=seed) for seed in range(10))
     >>> round(float(gk.calibration.calibrate(batches, percentile=99.73)), 1)
     3.0
     """
+    with failing_together(group):
+        histogram, check, search = calibration_plan(method, axis, options)
+        for batch in [data] if _is_one_array(data, axis) else data:
+            histogram.update(batch, check=check)
+    return (histogram if group is None else histogram.all_reduce(group)).threshold(method, **search)
+
+
+def calibration_plan(method: str, axis: int | None, options: dict[str, Any]) -> tuple[Histogram, bool, dict[str, Any]]:
+    """An empty histogram, `check`, and the options of `threshold`. A bad option must not cost a pass over the data."""
     if unknown := options.keys() - {"bins", "nonfinite", "check", "bits", "percentile", "max_clipped"}:
         raise TypeError(f"calibrate() got an unexpected keyword argument {min(unknown)!r}")
-    histogram = Histogram(axis, **{name: options.pop(name) for name in ("bins", "nonfinite") if name in options})
-    check = options.pop("check", True)
-    # A bad option must not cost a pass over the data.
-    histogram._search(method, **options)
-    for batch in [data] if _is_one_array(data, axis) else data:
-        histogram.update(batch, check=check)
-    return histogram.threshold(method, **options)
+    search = dict(options)
+    histogram = Histogram(axis, **{name: search.pop(name) for name in ("bins", "nonfinite") if name in search})
+    check = arguments.flag("check", search.pop("check", True))
+    histogram._search(method, **search)
+    return histogram, check, search
 
 
 def _is_one_array(data: Any, axis: int | None) -> bool:
