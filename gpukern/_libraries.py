@@ -1,7 +1,8 @@
 """The arrays of PyTorch, JAX and Dask.
 
 `Call` raises `ForeignArray` when it meets one, before anything has happened. `any_library` then repeats the call on
-NumPy or CuPy views, so that no function knows about these libraries and a call without them does not pay for them.
+NumPy or CuPy views, or on each chunk, so that no function knows about these libraries and a call without them does not
+pay for them.
 """
 
 import contextlib
@@ -171,6 +172,10 @@ def any_library(function: Function) -> Function:
             name, array = found.name, found.array
         given = dict(zip(names, args, strict=False)) | options
         with failing_together(given.get("group")):
+            if module_of(array) == "dask.array":
+                from ._dask import lazily
+
+                return lazily(public, name, given)
             library = library_of(name, array)
         return _run(library, function, given)
 

@@ -33,7 +33,7 @@ def _quantized(dtype, axis):
     def case(put):
         scale = put(positive(X.shape[axis]))
         codes = rounding.quantize(put(SIGNED), scale, dtype, axis=axis, stochastic=True, rng=3)
-        return codes, rounding.dequantize(codes, scale, axis=axis)
+        return codes, rounding.dequantize(codes, scale, axis=axis, format=dtype)
 
     return case
 

@@ -108,6 +108,16 @@ def given_maxima(max_abs: Any) -> dict[str, Any]:
     return {} if max_abs is None else {"max_abs[0]": max_abs[0], "max_abs[1]": max_abs[1]}
 
 
+def shard_maxima(check: bool, gradients: Any, hessians: Any) -> Array:
+    """What a shard contributes to `max_abs`, on the host."""
+    call = Call(gradients=gradients, hessians=hessians)
+    gradients, hessians = take_gradients(call, gradients, hessians)
+    found = call.backend.gradient_maxima(gradients, hessians)
+    if check:
+        _require_valid(call, gradients, hessians, found, [])
+    return call.backend.memory.download(found)[:2]
+
+
 def _maximum(call: Call, name: str, value: Any, check: bool) -> Operand:
     if arguments.is_number(value):
         return arguments.finite(name, value, 0)

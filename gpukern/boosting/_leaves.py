@@ -78,6 +78,10 @@ def leaf_sums(
     >>> sums.merge(gk.boosting.leaf_sums([-1e20], [1.0], [0], 1)).gradients.tolist()
     [1.0]
     """
+    return _sum_leaves(gradients, hessians, leaf_index, num_leaves, group, check)
+
+
+def _sum_leaves(gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, group: Any, check: bool) -> LeafSums:
     with failing_together(group):
         call = Call(gradients=gradients, hessians=hessians, leaf_index=leaf_index)
         gradients, hessians = take_gradients(call, gradients, hessians)
@@ -96,6 +100,7 @@ def leaf_sums(
     return LeafSums(call.give(words))
 
 
+@any_library
 def leaf_outputs(
     gradients: Any,
     hessians: Any,
@@ -119,4 +124,4 @@ def leaf_outputs(
     """
     with failing_together(group):
         penalties = _penalties(l1, l2, max_delta_step)
-    return leaf_sums(gradients, hessians, leaf_index, num_leaves, group=group, check=check).outputs(*penalties)
+    return _sum_leaves(gradients, hessians, leaf_index, num_leaves, group, check).outputs(*penalties)

@@ -266,12 +266,16 @@ def calibrate(
     """The threshold of an array, or of an iterable of batches, which is read once and not kept.
 
     `options` are those of `Histogram` and of its `threshold`, and `check`. With a torch.distributed `group` the data
-    is that of all its ranks.
+    is that of all its ranks. A Dask array gives a lazy threshold.
 
     >>> batches = (gk.random.normal(size=100_000, rng=seed) for seed in range(10))
     >>> round(float(gk.calibration.calibrate(batches, percentile=99.73)), 1)
     3.0
     """
+    if module_of(data) == "dask.array" and group is None:
+        from .. import _dask
+
+        return _dask.calibrate(data, method, axis, options)
     with failing_together(group):
         histogram, check, search = calibration_plan(method, axis, options)
         for batch in [data] if _is_one_array(data, axis) else data:

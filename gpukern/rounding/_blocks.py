@@ -48,7 +48,7 @@ def stored_shapes(name: str, shape: Shape, format: BlockFormat) -> tuple[Shape, 
     return (*shape[:-1], length // 2 if format.element == E2M1 else length), (*shape[:-1], length // format.size)
 
 
-def _padded_origin(offset: Offset, full_shape: Size | None, shape: Shape, size: int) -> Origin:
+def padded_origin(offset: Offset, full_shape: Size | None, shape: Shape, size: int) -> Origin:
     if full_shape is None:
         origin = origin_of(offset, None, _padded(shape, size))
         aligned = isinstance(origin, int) and origin % size == 0
@@ -104,7 +104,7 @@ def quantize_blocks(
     x, layout = call.take("x", x), FORMATS[arguments.choice("format", format, FORMATS)]
     stochastic, check = arguments.flag("stochastic", stochastic), arguments.flag("check", check)
     codes, scales = (call.allocate(shape, UINT8) for shape in stored_shapes("x", x.shape, layout))
-    origin = _padded_origin(offset, full_shape, x.shape, layout.size)
+    origin = padded_origin(offset, full_shape, x.shape, layout.size)
     if format == "nvfp4" and global_scale is None:
         require_whole("global_scale", full_shape, x.shape)
     given = None if global_scale is None else _global_scale(call, global_scale, format, check)
