@@ -147,7 +147,8 @@ def _rows(
         rows.append({"name": name, "channel": channel} | {key: values[i] for key, values in facts.items()})
         rows[i] |= {"methods": {}} if facts["count"][i] else {"min": None, "max": None, "methods": {}}
     for method in methods:
-        thresholds = together.threshold(method, **search)
+        # A tensor whose values were all skipped shows a count of 0, and JSON has no NaN.
+        thresholds = np.nan_to_num(together.threshold(method, **search))
         for row, threshold, share in zip(rows, thresholds, clipped_shares(together, thresholds), strict=True):
             # Any scale serves a tensor of zeros, but 0 would be divided by.
             scale = float(threshold) / (2 ** (search["bits"] - 1) - 1) or 1.0

@@ -35,7 +35,9 @@ class Recipe:
     exclude: Sequence[str]
 
     def thresholds(self, histogram: Histogram) -> np.ndarray:
-        return histogram.threshold(self.method, percentile=self.percentile, max_clipped=self.max_clipped)
+        found = histogram.threshold(self.method, percentile=self.percentile, max_clipped=self.max_clipped)
+        # A mask may hold nothing but -inf.
+        return np.nan_to_num(found)
 
 
 def write_int8(

@@ -37,7 +37,7 @@ def _toolchain() -> str:
 
 @functools.cache
 def why_unusable() -> str | None:
-    advice = "install g++ 12 or clang 15, or newer (Debian: apt install g++), or name one in CXX"
+    advice = "install g++ 12 or newer (Debian: apt install g++), or name one in CXX"
     try:
         return None if "__FLT16_MAX__" in _toolchain() else f"{_command()[0]} is too old; {advice}"
     except (OSError, RuntimeError) as error:

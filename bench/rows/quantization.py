@@ -1,0 +1,74 @@
+"""Fused updates and quantization."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import gpukern as gk
+
+from .. import peers
+from ..machine import Cpu
+from .row import FUSED, KEY, Row, power
+
+
+def quantization(machine: Cpu) -> Iterator[Row]:
+    gpu, device, rounding = machine.name == "cuda", machine.device, gk.rounding
+    n = 2**28 if gpu else 2**24
+    fused = {"cuda": FUSED}
+
+    def normals(dtype: Any, count: int, n: int) -> tuple[Any, ...]:
+        return tuple(torch.randn(n, device=device, dtype=dtype) for _ in range(count))
+
+    def blocks(format: str, stochastic: bool, _: int, check: bool, x: Any) -> Any:
+        return rounding.quantize_blocks(x, format, stochastic=stochastic, rng=KEY, check=check).codes
+
+    for dtype, size in (("float32", 4), ("bfloat16", 2)):
+        yield Row(
+            f"stochastic_add, {power(n)} {dtype}",
+            n,
+            functools.partial(normals, getattr(torch, dtype), 2),
+            lambda _, check, x, update: rounding.stochastic_add(x, update, -0.01, rng=KEY, check=check),
+            peers.stochastic_add(gpu, dtype),
+            3 * size,
+            fused,
+        )
+    yield Row(
+        f"quantize to int8, {power(n)}",
+        n,
+        functools.partial(normals, torch.float32, 1),
+        lambda _, check, x: rounding.quantize(x, 0.03, check=check),
+        peers.pytorch(lambda x: (x / 0.03).round_().clamp_(-128, 127).to(torch.int8), gpu),
+        5,
+        fused,
+    )
+    yield Row(
+        f"dequantize from int8, {power(n)}",
+        n,
+        lambda n: (torch.randint(127, (n,), dtype=torch.int8, device=device),),
+        lambda _, check, codes: rounding.dequantize(codes, 0.03, check=check),
+        peers.pytorch(lambda codes: codes * 0.03, gpu),
+        5,
+    )
+    for format, item_bytes in (("mxfp8", 3 + 1 / 32), ("mxfp4", 2.5 + 1 / 32), ("nvfp4", 4.5 + 1 / 16)):
+        for stochastic in (False, True):
+            yield Row(
+                f"quantize_blocks to {format}{', stochastic' * stochastic}, {power(n)} bfloat16",
+                n,
+                functools.partial(normals, torch.bfloat16, 1),
+                functools.partial(blocks, format, stochastic),
+                peers.to_mxfp8(gpu) if (format, stochastic) == ("mxfp8", False) else {},
+                item_bytes,
+                {"cuda": {"copy": 0.7}},
+            )
+    yield Row(
+        f"dequantize_blocks from mxfp4, {power(n)}",
+        n,
+        lambda n: tuple(torch.randint(250, (n // k,), dtype=torch.uint8, device=device) for k in (2, 32)),
+        lambda n, _, codes, scales: rounding.dequantize_blocks(
+            rounding.Blocks(codes, scales, None, "mxfp4", (n,)), "bfloat16"
+        ),
+        {},
+        2.5 + 1 / 32,
+    )

@@ -1,0 +1,43 @@
+"""What a benchmark row is."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gpukern as gk
+
+DATA = Path(__file__).parents[2] / "tests/data"
+KEY = gk.Key(1)
+Function = Callable[..., Any]
+# For each backend. "copy" is a share of the copy bandwidth, "ms" a time, and any other key a speed-up over that peer.
+Targets = dict[str, dict[str, float]]
+FUSED = {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1}
+
+
+@dataclasses.dataclass
+class Row:
+    """`inputs(n)` makes tensors for `n` items. `ours(n, check, *arrays)` and each `peer(n, *tensors)` get them."""
+
+    name: str
+    n: int
+    inputs: Callable[[int], tuple[Any, ...]]
+    ours: Function
+    peers: dict[str, Function]
+    # The fewest bytes that an item must move, where bandwidth is the bound.
+    item_bytes: float = 0
+    targets: Targets = dataclasses.field(default_factory=dict)
+    # Whether the result must have the reference's bits.
+    exact: bool = True
+
+
+def power(n: int) -> str:
+    return f"2^{n.bit_length() - 1}"
+
+
+def against(peer: str, cuda: float, native: float, numpy: float) -> Targets:
+    return {"cuda": {peer: cuda}, "native": {peer: native}, "numpy": {peer: numpy}}
+
+
+def no_inputs(_: int) -> tuple[Any, ...]:
+    return ()
