@@ -1,17 +1,10 @@
 """What is measured: each operation, its work, its peers and its targets."""
 
-import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
-import torch
 
 import gpukern as gk
 
-from .. import peers
 from ..machine import Cpu
 from .boosting import boosting
 from .calibration import calibration
