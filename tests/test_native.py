@@ -55,6 +55,12 @@ def test_a_cache_that_cannot_be_written_or_trusted_is_not_used(tmp_path):
     assert not list((tmp_path / "gpukern").iterdir())
 
 
+def test_a_full_cache_does_no_harm(tmp_path):
+    full = "import shutil\nshutil.copy = lambda *_: open('/dev/full', 'wb', 0).write(b'x')"
+    assert output(start(f"{full}\nprint({DRAW})", tmp_path)) == EXPECTED
+    assert not list(tmp_path.rglob("*.so"))
+
+
 def test_with_no_compiler_the_error_says_what_to_install(tmp_path):
     assert "apt install g++" in output(start(DRAW, tmp_path, CXX=str(tmp_path / "missing")))
 

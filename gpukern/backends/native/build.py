@@ -1,5 +1,6 @@
 """Compiles a kernel with the system's C++ compiler, and keeps the library in a cache that is private to the user."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -7,9 +8,12 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+
+from ..._files import staged
 
 _FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]
 _FLAGS += ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
@@ -67,23 +71,21 @@ def library(source: str, kernel: str) -> ctypes.CDLL:
         bool launch(const char* arguments, unsigned blocks, unsigned threads, unsigned shared) {{
             return native::run<{kernel}>(arguments, blocks, threads, shared);
         }}"""
-    key, cache = _digest(f"{_command()}{_toolchain()}{text}".encode()), _cache()
-    if cache is not None:
-        try:
-            return _cached(cache / key, text)
-        except OSError:
-            pass  # A cache that is read-only or full costs only time.
-    with tempfile.TemporaryDirectory() as folder:
-        return _cached(Path(folder) / key, text)
-
-
-def _cached(folder: Path, text: str) -> ctypes.CDLL:
+    cache = _cache()
+    folder = cache and cache / _digest(f"{_command()}{_toolchain()}{text}".encode())
     # A library is named by the hash of its bytes, since loading a truncated one would crash.
-    for path in folder.glob("*.so"):
-        if _digest(path.read_bytes()) == path.stem:
-            return ctypes.CDLL(str(path))
-    folder.mkdir(0o700, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        draft = Path(scratch) / "draft"
-        _run([*_command(), "-shared", "-o", str(draft)], text)
-        return ctypes.CDLL(str(draft.replace(folder / f"{_digest(draft.read_bytes())}.so")))
+    for path in folder.glob("*.so") if folder else ():
+        with contextlib.suppress(OSError):
+            if _digest(path.read_bytes()) == path.stem:
+                return ctypes.CDLL(str(path))
+    with tempfile.TemporaryDirectory() as scratch:
+        built = Path(scratch) / "kernel.so"
+        _run([*_command(), "-shared", "-o", str(built)], text)
+        # A cache that is read-only or full costs only time.
+        with contextlib.suppress(OSError):
+            if folder:
+                folder.mkdir(0o700, exist_ok=True)
+                with staged(folder / f"{_digest(built.read_bytes())}.so") as draft:
+                    shutil.copy(built, draft)
+                return ctypes.CDLL(str(folder / draft.name))
+        return ctypes.CDLL(str(built))
