@@ -69,5 +69,9 @@ class Jax(Library):
             return self.adopt(array.codes).view(array.dtype)
         return jax.dlpack.from_dlpack(runtime.aligned(array, _DEVICE_ALIGNMENT))
 
+    def require_dtype(self, dtype: Any) -> None:
+        if str(getattr(dtype, "__name__", dtype)) in ("float64", "float", "f8") and not jax.config.jax_enable_x64:
+            raise ValueError("dtype float64 needs jax_enable_x64 on: JAX would round the result to float32")
+
     def require_writable(self, name: str) -> None:
         raise TypeError(f"{name} is a JAX array, which cannot be written: fill a NumPy or CuPy array and convert it")

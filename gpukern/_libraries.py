@@ -52,6 +52,10 @@ class Library:
         """Within it, work is in order with the library's own."""
         return contextlib.nullcontext()
 
+    def eager(self, function: Function) -> Function:
+        """`function`, kept from the library's compiler."""
+        return function
+
     def view(self, name: str, array: Any) -> Array:
         """A NumPy or CuPy array over the same memory."""
         return array
@@ -59,6 +63,9 @@ class Library:
     def adopt(self, array: Array) -> Any:
         """A result that was made within `scope`, as the library's kind of array."""
         return array
+
+    def require_dtype(self, dtype: Any) -> None:
+        pass
 
     def require_writable(self, name: str) -> None:
         pass
@@ -150,6 +157,7 @@ def _run(library: Library, function: Callable[..., Any], given: dict[str, Any]) 
     out = given.get("out")
     with _serving(library):
         with failing_together(given.get("group")):
+            library.require_dtype(given.get("dtype"))
             writer = library_of("out", out)
             writer.require_writable("out")
             views = {name: viewed(library, name, value) for name, value in given.items()}
@@ -177,7 +185,7 @@ def any_library(function: Function) -> Function:
 
                 return lazily(public, name, given)
             library = library_of(name, array)
-        return _run(library, function, given)
+        return library.eager(_run)(library, function, given)
 
     return cast(Function, public)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ._dtypes import SIGNED
-from ._libraries import Float8Codes, Library, typed, viewable_dtype
+from ._libraries import Float8Codes, Function, Library, typed, viewable_dtype
 from .backends.cuda import runtime
 from .backends.interface import Array
 
@@ -41,12 +41,17 @@ class Torch(Library):
         # Within torch.cuda.graph, CuPy's pool would hand out memory that replays still write.
         return runtime.borrowing(self.gpu, torch.cuda.current_stream(self.gpu).cuda_stream, _allocate)
 
+    def eager(self, function: Function) -> Function:
+        return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
     def view(self, name: str, array: Any) -> Array:
         if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise TypeError(f"{name} must be a plain tensor, got a {type(array).__name__}: pass the one that it wraps")
         if array.layout != torch.strided or array.is_nested:
             raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
         dtype = viewable_dtype(name, str(array.dtype).removeprefix("torch."))
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise TypeError(f"{name} is being transformed by torch.func: call gpukern outside vmap and grad")
         if array.is_neg():
             raise TypeError(f"{name} is a negated view, whose memory holds other values: pass {name}.resolve_neg()")
         if array.numel() and not array.untyped_storage().nbytes():

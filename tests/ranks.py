@@ -52,6 +52,8 @@ def mistakes(odd, group):
         "offset": lambda: boosting.discretize_gradients(G, H, offset=int(odd), **shared),
         "seed": lambda: boosting.discretize_gradients(G, H, rng=-int(odd), **shared),
         "num_bins": lambda: boosting.discretize_gradients(G, H, num_bins=4 + odd, **shared),
+        "rng": lambda: boosting.discretize_gradients(G, H, rng=int(odd), **shared),
+        "l2": lambda: boosting.leaf_outputs(G, H, LEAVES, 5, l2=int(odd), **shared),
         "num_leaves": lambda: boosting.leaf_outputs(G, H, LEAVES, 5 + odd, **shared),
         "scales": lambda: boosting.feature_histograms(BINNED, own_scales, 11, **shared),
         "channels": lambda: calibration.Histogram(0).update(G[: 2 + odd]).all_reduce(group),

@@ -27,6 +27,8 @@ ERRORS = {
     "offset": "ValueError: on rank 1: with a group the offsets are worked out",
     "seed": "ValueError: on rank 1: rng must be in",
     "num_bins": "ValueError: every rank must have the same num_bins, got 4 on rank 0 and 5 on rank 1",
+    "rng": "ValueError: every rank must have the same rng",
+    "l2": "ValueError: every rank must have the same l1, l2 and max_delta_step",
     "num_leaves": "ValueError: every rank must have the same num_leaves",
     "scales": r"ValueError: every rank must have the same scales \(pass group to discretize_gradients\)",
     "channels": r"ValueError: every rank must have the same number of channels, got \[2, 3\]",

@@ -141,7 +141,7 @@ def test_the_first_override_wins_and_skips_the_table(backend):
     ("name", "bad", "error", "message"),
     [
         ("embedding", sevens(5), ValueError, "Xavier needs two or more axes, and parameter 'embedding' has shape"),
-        ("w", [1.0], TypeError, "parameter 'w' must be a NumPy or CuPy array"),
+        ("w", [1.0], TypeError, "parameter 'w' must be an array"),
         ("w", np.broadcast_to(sevens(2), (2, 2)), ValueError, "parameter 'w' is read-only"),
         ("weight_quantize", sevens(2, dtype=np.uint8), TypeError, "'weight_quantize' must be of a signed integer"),
         ("w", sevens(2, 2, dtype=np.complex64), TypeError, "parameter 'w' must be of float16"),
@@ -193,3 +193,22 @@ def test_truncated_normal(backend):
 def test_the_layout_with_outputs_last(backend, factor, fan):
     w = gk.init.Xavier("uniform", factor, groups=10, layout="in_out")("w", np.empty((3, 5, 2, 40)), rng=0)
     assert 0.99 < np.abs(w).max() / np.sqrt(3 / fan) <= 1
+
+
+def test_tied_weights_do_not_depend_on_the_order():
+    first, second = np.empty((3, 3)), np.empty((3, 3))
+    init.initialize({"a": first, "b": first}, init.Xavier(), rng=0)
+    init.initialize({"b": second, "a": second}, init.Xavier(), rng=0)
+    assert_same_bits(first, second)
+
+
+def test_an_array_that_is_left_alone_need_not_be_writable():
+    model = {"positions": np.broadcast_to(np.arange(4), (2, 4)), "bias": np.ones(2)}
+    assert not init.initialize(model, init.Xavier())["bias"].any()
+
+
+def test_an_orthogonal_whole_that_cannot_fit_writes_nothing():
+    model = {"a": np.ones((2, 2)), "b": np.ones((2, 2))}
+    with pytest.raises(MemoryError):
+        init.initialize(model, init.Orthogonal(), shards={"b": ((0, 0), (2**24, 2**24))})
+    assert (model["a"] == 1).all()

@@ -60,3 +60,8 @@ def test_what_cannot_be_read_is_refused():
         gk.random.gamma(put(jax.random.key(0)))
     with pytest.raises(TypeError, match="one library: scale is of Torch and another of Jax"):
         gk.random.gamma(put(X), torch.ones(1))
+
+
+def test_without_x64_float64_is_refused():
+    with jax.enable_x64(False), pytest.raises(ValueError, match="float64 needs jax_enable_x64"):
+        gk.random.gamma(put(X), dtype="float64")

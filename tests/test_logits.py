@@ -150,3 +150,9 @@ def test_a_bad_row(backend, message, bad):
 def test_bad_options(backend, message, options):
     with pytest.raises(ValueError, match=message):
         sample_logits(np.zeros((2, 3)), **options)
+
+
+def test_options_as_lists(backend):
+    assert sample_logits(np.array([[0, 1], [0, 1]]), top_k=[1, -2], check=False).tolist() == [1, -1]
+    nested = sample_logits(np.zeros((1, 2, 999)), row_seeds=[[2**64 - 1, 2]])
+    assert nested.tolist() == [[sample_logits(np.zeros(999), row_seeds=seed) for seed in (2**64 - 1, 2)]]

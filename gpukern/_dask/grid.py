@@ -42,7 +42,7 @@ def operands_of(options: dict[str, Any], names: Sequence[str]) -> dict[str, Oper
             raise TypeError(f"arrays must be of one library: {name} is of {module} and another of Dask")
         if module and math.isnan(value.size):
             raise ValueError(f"{name} has chunks of unknown size: call its compute_chunk_sizes()")
-        if module or (owner_of(value) and value.ndim):
+        if module or (owner_of(value) and (value.ndim or not isinstance(value, np.ndarray))):
             found[name] = Operand(options.pop(name))
         elif isinstance(value, list | tuple | range):
             # As objects, since NumPy would make floats of integers on both sides of 2**63.

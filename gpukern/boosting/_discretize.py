@@ -77,9 +77,8 @@ def discretize_gradients(
         constant_hessian = arguments.flag("constant_hessian", constant_hessian)
         if group is not None and (origin or full_shape is not None):
             raise ValueError(f"with a group the offsets are worked out, got offset={offset}, full_shape={full_shape}")
-        if group is not None and not isinstance(rng, Generator | np.random.Generator):
-            # A bad seed must fail here, where the other ranks hear of it.
-            take_key(rng)
+        # A bad seed must fail here, where the other ranks hear of it.
+        fixed = None if group is None or isinstance(rng, Generator | np.random.Generator | None) else take_key(rng)
         if max_abs is None:
             require_whole("max_abs", full_shape, gradients.shape)
         limits = [_maximum(call, name, value, check or group is not None) for name, value in given.items()]
@@ -91,7 +90,8 @@ def discretize_gradients(
             limits = limits or [found[0], found[1]]
     if group is not None:
         own = limits if given else call.backend.memory.download(found)[:2].tolist()
-        settings = {"num_bins": bins, "stochastic": stochastic, "constant_hessian": constant_hessian}
+        settings: dict[str, Any] = {"num_bins": bins, "stochastic": stochastic, "constant_hessian": constant_hessian}
+        settings["rng"] = fixed and (fixed.seed, int(fixed.step), fixed.name)
         reports = gather(group, settings | {"max_abs": own if given else None}, (gradients.size, *own))
         rows, gradient_maxima, hessian_maxima = zip(*reports, strict=True)
         origin, limits = sum(rows[: group.rank()]), [max(gradient_maxima), max(hessian_maxima)]

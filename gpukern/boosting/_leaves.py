@@ -81,7 +81,9 @@ def leaf_sums(
     return _sum_leaves(gradients, hessians, leaf_index, num_leaves, group, check)
 
 
-def _sum_leaves(gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, group: Any, check: bool) -> LeafSums:
+def _sum_leaves(
+    gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, group: Any, check: bool, penalties: Any = None
+) -> LeafSums:
     with failing_together(group):
         call = Call(gradients=gradients, hessians=hessians, leaf_index=leaf_index)
         gradients, hessians = take_gradients(call, gradients, hessians)
@@ -95,7 +97,7 @@ def _sum_leaves(gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int,
             call.require_within("gradients", gradients, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
             call.require_within("hessians", hessians, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
     if group is not None:
-        gather(group, {"num_leaves": leaves})
+        gather(group, {"num_leaves": leaves, "l1, l2 and max_delta_step": penalties})
         words = add_up(group, call.backend.memory, words)
     return LeafSums(call.give(words))
 
@@ -124,4 +126,4 @@ def leaf_outputs(
     """
     with failing_together(group):
         penalties = _penalties(l1, l2, max_delta_step)
-    return _sum_leaves(gradients, hessians, leaf_index, num_leaves, group, check).outputs(*penalties)
+    return _sum_leaves(gradients, hessians, leaf_index, num_leaves, group, check, penalties).outputs(*penalties)

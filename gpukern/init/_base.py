@@ -73,6 +73,9 @@ class Initializer:
 
 
 def _write(plan: list[tuple[Parameter, Fill | None]], rng: Rng) -> None:
+    for parameter, fill in plan:
+        if fill is not None:
+            parameter.call.require_writable(parameter.label, parameter.array)
     key = plan[0][0].key(rng) if plan else take_key(rng)
     for parameter, fill in plan:
         if fill is not None:
@@ -105,6 +108,9 @@ def initialize(
     before any is written. `overrides` maps glob patterns to initializers: the first match wins, and skips
     the name rules. `shards` maps names to `(offset, full_shape)`.
 
+    A `state_dict()` also holds buffers, such as masks and rotary tables, which the name rules do not know. Leave
+    those out, or pass `dict(model.named_parameters())`.
+
     >>> model = {"fc.weight": np.empty((400, 200), np.float32), "fc.bias": np.empty(400, np.float32)}
     >>> _ = gk.init.initialize(model, gk.init.Xavier(), rng=0)
     >>> round(float(model["fc.weight"].std()), 2), float(model["fc.bias"].max())
@@ -124,7 +130,8 @@ def initialize(
             raise TypeError(f"shards[{name!r}] must be (offset, full_shape), got {arguments.describe(shard)}")
 
     plan = []
-    for name, array in parameters.items():
+    # In order of name, so that tied weights end the same however the mapping is ordered.
+    for name, array in sorted(parameters.items(), key=lambda item: str(item[0])):
         parameter = Parameter(name, array, rng, *shards.get(name, (0, None)))
         override = next((value for pattern, value in patterns.items() if fnmatch.fnmatchcase(name, pattern)), None)
         plan.append((parameter, override._choose_unnamed(parameter) if override else initializer._choose(parameter)))

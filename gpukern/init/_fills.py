@@ -16,6 +16,7 @@ from .._laws import accepts_numbers
 from .._libraries import OWN, library_of, viewed
 from .._operands import dtype_of_out
 from .._shards import Offset, corner_of, origin_of
+from ..backends import owner_of
 from ..backends.interface import Array, Law, LawName
 
 # Writes into a dense array, with the call's key.
@@ -36,7 +37,8 @@ class Parameter:
         self.library = library_of("step", getattr(rng, "step", 0)) if self._writer is OWN else self._writer
         self.array = array = self._writer.view(self.label, array)
         self.call = Call(viewed(self.library, "rng", rng), **{self.label: array})
-        self.call.require_writable(self.label, array)
+        if owner_of(array) is None:
+            raise TypeError(f"{self.label} must be an array, got {arguments.describe(array)}")
         self.dtype = dtype_of_out(array, _FILLABLE, self.label)
         self.origin = origin_of(offset, full_shape, array.shape, self.label)
         self.corner, self.shape = (0,) * array.ndim, array.shape
@@ -106,6 +108,8 @@ def random_floats(parameter: Parameter, name: LawName, *values: float) -> Fill:
 def orthogonal(parameter: Parameter, gain: float) -> Fill:
     parameter.require_whole_shape("Orthogonal")
     constant(parameter, gain)
+    # A whole that cannot fit must fail before anything is written.
+    parameter.call.allocate(parameter.shape, FLOAT64)
     call, whole, real = parameter.call, parameter.shape, wide(parameter.dtype)
     shard = tuple(slice(start, start + n) for start, n in zip(parameter.corner, parameter.array.shape, strict=True))
 

@@ -207,7 +207,8 @@ def truncated_normal(
 ) -> Array:
     """A normal between loc + `lower` x scale and loc + `upper` x scale. A bound may be infinite.
 
-    It is exact however far out or narrow the bounds are, and takes about two attempts at worst on average.
+    It is exact however far out or narrow the bounds are. It takes about two attempts on average at worst, or
+    up to 97 where most of the mass would round to outside the bounds.
     No rounded value lies outside the bounds, and none piles up at them.
 
     >>> x = gk.random.truncated_normal(8.0, 9.0, size=100_000, rng=0)

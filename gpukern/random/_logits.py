@@ -12,7 +12,6 @@ from .._dtypes import INT64, INTEGERS, LARGEST_FLOAT, REALS, UINT64
 from .._keys import Key, Rng
 from .._libraries import any_library
 from .._shards import first_position
-from ..backends import HOST
 from ..backends.interface import Array, Operand, Sampling
 from ._rowwise import take_rows
 
@@ -38,10 +37,8 @@ def _option(call: Call, name: str, value: Any, leading: Shape, check: bool) -> O
             raise ValueError(f"{name} must {rule}, got {value}")
         # A kernel takes an int as int64.
         return value - 2**64 if whole and value >= 2**63 else value
-    if whole and isinstance(value, list | tuple) and all(map(arguments.is_number, value)):
-        # NumPy would make floats of a list with values on both sides of 2**63.
-        words = np.array([_option(call, name, item, (), check) for item in value], INT64).view(UINT64)
-        value = words if call.home is HOST else call.home.memory.upload(words)
+    if high == WORD_MAX:
+        value = _as_words(call, name, value)
     array = call.take(name, value, INTEGERS if whole else REALS)
     if array.shape not in ((), leading) and (leading or array.shape != (1,)):
         raise ValueError(f"{name} must be a scalar or have one value for each row, shape {leading}; got {array.shape}")
@@ -52,6 +49,15 @@ def _option(call: Call, name: str, value: Any, leading: Shape, check: bool) -> O
     each = call.allocate((math.prod(leading),), array.dtype)
     call.backend.memory.assign(each, array)
     return each
+
+
+def _as_words(call: Call, name: str, value: Any) -> Any:
+    """NumPy would make floats of a list with values on both sides of 2**63."""
+    if not isinstance(value, list | tuple):
+        return value
+    items = np.array(value, object)
+    words = np.array([arguments.integer(name, item, 0, WORD_MAX) for item in items.flat], UINT64).reshape(items.shape)
+    return call.home.memory.upload(words)
 
 
 def _refuse(call: Call, row: Array, where: str) -> NoReturn:
