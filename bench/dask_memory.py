@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
@@ -32,6 +33,8 @@ def peak_mib() -> float:
 def on_a_cluster(values: int, limit_mib: int) -> dict[str, Any]:
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
+        # Dask's default makes glibc hand back each temporary's pages, and fault them in again.
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         distributed.LocalCluster(WORKERS, threads_per_worker=1, memory_limit=limit_mib * MIB, **local) as cluster,
         distributed.Client(cluster) as client,
     ):

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -132,6 +133,8 @@ def client():
     # With no dashboard the scheduler still serves HTTP, by default on a fixed port.
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
+        # A cluster sets variables for its workers in this process's environment.
+        mock.patch.dict(os.environ),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
