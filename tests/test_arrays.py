@@ -1,9 +1,13 @@
 """Array intake and `out`."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern import backends
+from gpukern._call import Call
 
 from .operations import ELEMENTWISE, ROWWISE, positive
 from .support import assert_same_bits, host
@@ -114,3 +118,13 @@ def test_a_refused_call_leaves_out_and_the_generator_unchanged(put, name):
         OPERATIONS[name](put(x), rng=generator, out=out)
     assert_same_bits(out, before)
     assert generator.state["step"] == 0
+
+
+def test_a_backend_that_shares_the_hosts_memory_writes_in_place(monkeypatch):
+    twin = copy.copy(backends.HOST)
+    monkeypatch.setitem(backends.BY_NAME, "twin", lambda: twin)
+    x = np.ones(3, np.float32)
+    with gk.use_backend("twin"):
+        call = Call(x=x, out=x)
+        assert (call.backend, call.home, Call().home) == (twin, backends.HOST, backends.HOST)
+        assert call.take("x", x) is call.output(x, x.shape, x.dtype) is x

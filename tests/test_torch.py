@@ -91,6 +91,12 @@ def test_autograd_notices_a_write(write):
         loss.backward()
 
 
+def test_torch_compile_steps_around_a_disabled_function():
+    gamma = torch.compiler.disable(gk.random.gamma)
+    compiled = torch.compile(lambda x: gamma(x * 2, rng=1) + 1, backend="eager")
+    assert_same_bits(from_torch(compiled(to_torch(X))), gk.random.gamma(X * 2, rng=1) + 1)
+
+
 def test_inference_mode():
     with torch.inference_mode():
         x = torch.ones(3)

@@ -164,22 +164,19 @@ def _quantize_blocks(function: Function, options: Options) -> Blocks:
     stored = [[last for (last,) in stored_shapes("x", (n,), layout)] for n in lengths]
     codes = grid.array(results, small.codes.dtype, [n for n, _ in stored], "codes")
     scales = grid.array(results, small.scales.dtype, [n for _, n in stored], "scales")
-    return Blocks(
-        codes, scales, grid.scalar(results, FLOAT32, "global_scale") if format == "nvfp4" else None, format, shape
-    )
+    global_scale = grid.scalar(results, FLOAT32, "global_scale") if format == "nvfp4" else None
+    return Blocks(codes, scales, global_scale, format, shape)
 
 
 def _dequantize_blocks(function: Function, options: Options) -> Any:
     blocks = options.pop("blocks")
     format, shape, given = blocks.format, arguments.shape_of("shape", blocks.shape), dict(vars(blocks))
-    layout, operands = (
-        FORMATS[arguments.choice("format", format, FORMATS)],
-        operands_of(given, ["codes", "scales", "global_scale"]),
-    )
+    layout = FORMATS[arguments.choice("format", format, FORMATS)]
+    operands = operands_of(given, ["codes", "scales", "global_scale"])
     for name, wanted in zip(("codes", "scales"), stored_shapes("blocks.shape", shape, layout), strict=True):
         if (got := main_shape(name, operands, given)) != wanted:
             raise ValueError(f"{name} must have shape {wanted} to fit blocks.shape, got {got}")
-    # The grid is that of the scales. A chunk's codes are cut to match it.
+    # The grid is that of the scales. The codes are cut at the same blocks, and then pose as of the scales' shape.
     counts, each = operands["scales"].array.shape, stored_shapes("x", (1,), layout)[0][0]
     codes = da.asarray(operands.pop("codes").array)
     chunks = Grid(counts, operands).chunks
