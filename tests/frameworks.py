@@ -60,6 +60,7 @@ CHUNKED = {
     "broadcast": lambda put: random.normal(put(X[:, :1]), put(X[0]), (2, 23, 70), rng=3, offset=5),
     "with a list": lambda put: random.gamma(put(X), list(range(1, 71)), rng=3),
     "no values": lambda put: rounding.stochastic_round(put(X[:0]), "bfloat16", rng=3),
+    "no rows": lambda put: boosting.discretize_gradients(put(G[:0]), put(H[:0]), rng=3),
     "no axes": lambda put: rounding.stochastic_round(put(X[0, 0, ...]), "bfloat16", rng=3),
     "to float8": lambda put: rounding.stochastic_round(put(SIGNED.astype(BFLOAT16)), E4M3, rng=3),
     "add": lambda put: rounding.stochastic_add(put(X.astype(BFLOAT16)), put(X[0]), put(X[0, 0, ...]), rng=3),

@@ -42,6 +42,9 @@ def operands_of(options: dict[str, Any], names: Sequence[str]) -> dict[str, Oper
             raise TypeError(f"arrays must be of one library: {name} is of {module} and another of Dask")
         if module and math.isnan(value.size):
             raise ValueError(f"{name} has chunks of unknown size: call its compute_chunk_sizes()")
+        if module and value.ndim and not any(value.shape):
+            # rechunk would leave all its empty chunks in place.
+            options[name] = value.blocks[(0,) * value.ndim]
         if module or (owner_of(value) and value.ndim):
             found[name] = Operand(options.pop(name))
         elif isinstance(value, list | tuple | range):
