@@ -91,6 +91,11 @@ def test_autograd_notices_a_write(write):
         loss.backward()
 
 
+def test_torch_compile_breaks_its_graph_at_the_call():
+    compiled = torch.compile(lambda x: gk.random.gamma(x * 2, rng=1) + 1, backend="eager")
+    assert_same_bits(from_torch(compiled(to_torch(X))), gk.random.gamma(X * 2, rng=1) + 1)
+
+
 def test_inference_mode():
     with torch.inference_mode():
         x = torch.ones(3)
@@ -165,3 +170,8 @@ def test_bad_arguments_are_refused_as_with_numpy():
         stochastic_round(x, torch.float64)
     with pytest.raises(TypeError, match="cannot be of format"):
         dequantize(x.to(torch.float8_e5m2), 1.0, format=torch.float8_e4m3fn)
+
+
+def test_vmap_is_refused():
+    with pytest.raises(TypeError, match="call gpukern outside vmap"):
+        torch.vmap(gk.random.gamma)(torch.ones(2, 3))
