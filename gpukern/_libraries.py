@@ -52,10 +52,6 @@ class Library:
         """Within it, work is in order with the library's own."""
         return contextlib.nullcontext()
 
-    def eager(self, function: Function) -> Function:
-        """`function`, kept from the library's compiler."""
-        return function
-
     def view(self, name: str, array: Any) -> Array:
         """A NumPy or CuPy array over the same memory."""
         return array
@@ -174,6 +170,9 @@ def any_library(function: Function) -> Function:
 
     @functools.wraps(function)
     def public(*args: Any, **options: Any) -> Any:
+        # PyTorch's compiler cannot follow a call, so it is made to break its graph here.
+        if (compiler := sys.modules.get("torch.compiler")) and compiler.is_dynamo_compiling():
+            return compiler.disable(public)(*args, **options)
         try:
             return function(*args, **options)
         except ForeignArray as found:
@@ -185,7 +184,7 @@ def any_library(function: Function) -> Function:
 
                 return lazily(public, name, given)
             library = library_of(name, array)
-        return library.eager(_run)(library, function, given)
+        return _run(library, function, given)
 
     return cast(Function, public)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ._dtypes import SIGNED
-from ._libraries import Float8Codes, Function, Library, typed, viewable_dtype
+from ._libraries import Float8Codes, Library, typed, viewable_dtype
 from .backends.cuda import runtime
 from .backends.interface import Array
 
@@ -40,9 +40,6 @@ class Torch(Library):
             return contextlib.nullcontext()
         # Within torch.cuda.graph, CuPy's pool would hand out memory that replays still write.
         return runtime.borrowing(self.gpu, torch.cuda.current_stream(self.gpu).cuda_stream, _allocate)
-
-    def eager(self, function: Function) -> Function:
-        return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
     def view(self, name: str, array: Any) -> Array:
         if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
