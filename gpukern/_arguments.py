@@ -14,6 +14,8 @@ Shape = tuple[int, ...]
 Size = int | Sequence[int]
 
 WORD_MAX = 2**64 - 1
+# A union written in place would be built again on each call.
+_NUMBERS, _SEQUENCES = (int, float), (tuple, list)
 
 
 class ForeignArray(TypeError):
@@ -31,7 +33,7 @@ def describe(value: object) -> str:
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype in REALS)
+    return isinstance(value, _NUMBERS) or (isinstance(value, np.generic) and value.dtype in REALS)
 
 
 def integer(name: str, value: Any, low: float = 0, high: float = 2**63 - 1) -> int:
@@ -97,7 +99,7 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
 
 
 def shape_of(name: str, size: Any) -> Shape:
-    if isinstance(size, tuple | list):
+    if isinstance(size, _SEQUENCES):
         return tuple([integer(name, length) for length in size])
     return (integer(name, size),)
 

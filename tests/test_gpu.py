@@ -84,6 +84,10 @@ def test_a_graph_draws_fresh_numbers_on_each_replay(cp):
             gk.boosting.discretize_gradients(x[0], x[1], **options).packed,
             gk.boosting.leaf_outputs(x[0], x[1], index, 7, check=False),
             gk.calibration.entropy_threshold(counts, edges, check=False)[0],
+            gk.calibration.calibrate(x, "entropy", axis=0, check=False),
+            gk.rounding.stochastic_add(x, x, x[0, 0], **options),
+            gk.rounding.quantize_blocks(x, "nvfp4", stochastic=True, **options).codes,
+            gk.random.sample_logits(x, top_k=50, row_seeds=index[:3], row_steps=step, check=False),
         ]
 
     arguments = cp.asarray(x), cp.asarray(index), cp.zeros((), np.int64)
@@ -120,6 +124,9 @@ def test_more_than_two_to_the_32_elements(cp):
     ):
         assert_same_bits(operation(x, rng=2)[tail:], operation(end, rng=2, offset=tail))
     assert gk.calibration.histogram(x, 1, (0, 2))[0].tolist() == [HUGE]
+    assert gk.calibration.Histogram().update(x).count == HUGE
+    last_blocks = gk.rounding.quantize_blocks(x[2**32 :].get(), "mxfp4").codes
+    assert_same_bits(gk.rounding.quantize_blocks(x, "mxfp4").codes[2**31 :], last_blocks)
 
     for length in (16, 8192):
         rows = x[: HUGE // length * length].reshape(-1, length)

@@ -1,11 +1,13 @@
 """Launch plans for logit_peaks.cu and sample_logits.cu."""
 
+import functools
+
 import numpy as np
 
-from ..._dtypes import UINT64, UNSIGNED, wide
+from ..._dtypes import UINT64, UNSIGNED, DType, wide
 from ..interface import Array, Sampling, Stream
 from .gpu import WARP, WIDE_BLOCK, Gpu, ceil_div, operand, row_batches, stream_arguments
-from .sources import module
+from .sources import Module, module
 
 _TILE = 256
 # One warp takes a row of this many tiles or fewer.
@@ -26,16 +28,18 @@ def find_bad_row(gpu: Gpu, peaks: Array) -> int | None:
     return gpu.first_bad(kernels, "find_bad_row", peaks.shape[0], 1, peaks, *peaks.shape)
 
 
+@functools.cache
+def _sampler(dtype: DType, threads: int, seeded: bool, types: tuple[str, ...]) -> Module:
+    macros = dict(zip(_OPERANDS, types, strict=True))
+    return module("sample_logits", IN=dtype, THREADS=threads, ROW_SEEDS=int(seeded), **macros)
+
+
 def sample_logits(
     gpu: Gpu, out: Array, logits: Array, peaks: Array, options: Sampling, stream: Stream, first_row: int
 ) -> None:
     types, operands = zip(*[operand(gpu.memory, 0 if v is None else v, out.shape) for v in options], strict=True)
-    threads, seeded = (
-        gpu.warp if peaks.shape[1] <= _SHORT_ROW or gpu.warp == 1 else WIDE_BLOCK,
-        int(options.seeds is not None),
-    )
-    macros = dict(zip(_OPERANDS, types, strict=True))
-    kernels = module("sample_logits", IN=logits.dtype, THREADS=threads, ROW_SEEDS=seeded, **macros)
+    threads = gpu.warp if peaks.shape[1] <= _SHORT_ROW or gpu.warp == 1 else WIDE_BLOCK
+    kernels = _sampler(logits.dtype, threads, options.seeds is not None, types)
     for batch in row_batches(out.size, 8 * peaks.shape[1]):
         masses = gpu.memory.empty((batch.stop - batch.start, peaks.shape[1]), UINT64)
         args = (out, masses, logits, peaks, logits.shape[1], *operands, np.uint64(first_row), batch.start)
