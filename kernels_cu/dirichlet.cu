@@ -148,8 +148,8 @@ struct Segment {
     DEVICE Values staged_run(Real* staged, i64 run) const { return load<RUN>(row_of(staged), RUN * run, Whole{}); }
 };
 
-KERNEL(BLOCK, 2) dirichlet_draw(Real* staged, RowTotals* totals, const IN* alpha, i64 alpha_rows, i64 length,
-                                i64 skipped_rows, u64 first_row, STREAM_PARAMETERS) {
+KERNEL(BLOCK) dirichlet_draw(Real* staged, RowTotals* totals, const IN* alpha, i64 alpha_rows, i64 length,
+                             i64 skipped_rows, u64 first_row, STREAM_PARAMETERS) {
     __shared__ Real peaks[BLOCK / WARP];
     const Stream stream(STREAM_ARGUMENTS);
     const Rows input = {alpha, alpha_rows, length, first_row};

@@ -20,7 +20,10 @@ template <class Count, class... Operands> DEVICE auto laws_at(i64 start, Count e
     return laws_of(read<Law::Parameter, RUN>(operands, start, end)...);
 }
 
-KERNEL(BLOCK) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAMETERS) {
+// Left to itself (0), ptxas spills the float32 log-gamma to fit one more block.
+constexpr int LEAST_BLOCKS = Same<Law, LogGamma<OUT, f32>>::VALUE ? 2 : 0;
+
+KERNEL(BLOCK, LEAST_BLOCKS) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
 #if ONE_LAW
     // The compiler does not take inline PTX out of a loop by itself.
@@ -28,7 +31,7 @@ KERNEL(BLOCK) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAME
 #endif
     for_each_run<RUN>(origin, count, [&](u64 run, i64 start, auto end) {
 #if ONE_LAW
-        store(out, start, end, Law::draw(stream, run * GROUPS, [&](int) -> const Law& { return one; }));
+        store(out, start, end, Law::draw(stream, run * GROUPS, [law = &one](int) -> const Law& { return *law; }));
 #else
         store(out, start, end, Law::draw(stream, run * GROUPS, laws_at(start, end, NAMES)));
 #endif
