@@ -98,6 +98,19 @@ def test_bad_data_is_a_one_line_error(capfd, cause):
     assert cause in line
 
 
+@pytest.mark.parametrize(("words", "purpose"), [("", "calibrate"), ("x.npy --compare-on", "compare")])
+def test_a_file_with_no_rows_is_named_if_there_is_no_other(capfd, words, purpose):
+    np.save("empty.npy", X[:0])
+    line = refusal(capfd, *COMMAND, *words.split(), "empty.npy")
+    assert f"empty.npy is empty, and there are no batches to {purpose} on" in line
+
+
+def test_a_file_with_no_rows_changes_nothing(report):
+    np.save("empty.npy", X[:0])
+    both = ("empty.npy", "x.npy")
+    assert report(*both, "--compare-on", *both) == report("x.npy", "--compare-on", "x.npy")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

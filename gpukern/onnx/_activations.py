@@ -7,7 +7,7 @@ import onnx
 
 from .._files import reading
 from ..calibration import Histogram
-from ._inputs import Feed, NamedBatches, fitted
+from ._inputs import Feed, NamedBatches, feeds
 from ._model import Level, Model, run, start_session
 
 _FLOATS = {
@@ -37,19 +37,12 @@ class Probe:
     def histograms(
         self, batches: NamedBatches, nonfinite: str, seen: Callable[[str, Feed], None] | None = None
     ) -> dict[str, Histogram]:
-        result, inputs = {name: Histogram(nonfinite=nonfinite) for name in self.types}, self._model.inputs
-        empty = True
-        for source, batch in batches:
+        result = {name: Histogram(nonfinite=nonfinite) for name in self.types}
+        for source, feed in feeds(batches, self._model.inputs, "calibrate"):
             with reading(source, keep_type=True):
-                feed = fitted(batch, inputs)
-                if feed and not any(array.size for array in feed.values()):
-                    continue
                 self._count(feed, result)
-            empty = False
             if seen:
                 seen(source, feed)
-        if empty:
-            raise ValueError("there are no batches to calibrate on")
         return result
 
     def _count(self, feed: Feed, histograms: dict[str, Histogram]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .._files import reading
-from ._inputs import Feed, NamedBatches, fitted
+from ._inputs import Feed, NamedBatches, feeds
 from ._model import Model, run, start_session
 from ._report import OutputQuality
 
@@ -75,17 +75,14 @@ def compare(model: Model, int8: Path, batches: NamedBatches) -> tuple[dict[str, 
     exact_session = start_session(model.written(), f"{model.name}: ONNX Runtime cannot load it")
     int8_session = start_session(int8, f"{model.name}: its int8 form does not load")
     names = [value.name for value in exact_session.get_outputs() if value.type.startswith("tensor")]
-    differences, inputs, count = {name: _Difference() for name in names}, model.inputs, 0
-    for source, batch in batches:
+    differences, count = {name: _Difference() for name in names}, 0
+    for source, feed in feeds(batches, model.inputs, "compare"):
         with reading(source, keep_type=True):
-            feed = fitted(batch, inputs)
             exact = run(exact_session, names, feed, "the model fails on it")
             got = run(int8_session, names, feed, "the int8 model fails on it")
         for name, *pair in zip(names, exact, got, strict=False):
             differences[name].add(*pair)
         count += 1
-    if not count:
-        raise ValueError("there are no batches to compare on")
 
     qualities = {name: difference.quality() for name, difference in differences.items()}
     warnings = [] if names else ["no output is a tensor, so the int8 model was not compared"]

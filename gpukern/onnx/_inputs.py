@@ -1,12 +1,13 @@
 """Fitting a batch to the inputs that a model declares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _arguments as arguments
 from .._dtypes import FLOATS
+from .._files import reading
 from ..backends import owner_of
 
 Feed: TypeAlias = dict[str, np.ndarray]
@@ -34,6 +35,21 @@ def require_shape(name: str, shape: arguments.Shape, wanted: tuple[int | str, ..
     if len(shape) != len(wanted) or any(isinstance(n, int) and n != m for n, m in zip(wanted, shape, strict=True)):
         hint = "; is the batch axis missing?" if len(shape) == len(wanted) - 1 else ""
         raise ValueError(f"input {name!r} must have shape ({', '.join(map(str, wanted))}), got {shape}{hint}")
+
+
+def feeds(batches: NamedBatches, inputs: Mapping[str, Input], purpose: str) -> Iterator[tuple[str, Feed]]:
+    """The batches that hold values, fitted. There must be one."""
+    found, cause = False, ""
+    for source, batch in batches:
+        with reading(source, keep_type=True):
+            feed = fitted(batch, inputs)
+        if feed and not any(array.size for array in feed.values()):
+            cause = cause or f"{source} is empty, and "
+        else:
+            found = True
+            yield source, feed
+    if not found:
+        raise ValueError(f"{cause}there are no batches to {purpose} on")
 
 
 def fitted(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> Feed:
