@@ -225,20 +225,34 @@ KERNEL(BLOCK) draw_from_tables(i64* out, const u32* guides, const u64* tile_sums
                                const Mass* masses, i64 rows, i64 tiles, i64 draws, u64 first_row, u64 first_draw,
                                STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
-    for (const i64 item : thread_share(rows * draws)) {
-        const i64 row = rows == 1 ? 0 : item / draws;
-        const Words words = stream.words(first_row + row, first_draw + (item - row * draws));
-        const u64* const row_sums = tile_sums + row * tiles;
-        const u64 total = tiles > 1 ? row_sums[tiles - 1] : masses[row].sum;
-        if (total == 0) {
-            out[item] = -1;
-            continue;
+    // A CPU overlaps cache misses by taking each step for several draws. A GPU has its other warps for that.
+    constexpr int BATCH = ON_CPU ? 32 : 1;
+    for (const i64 batch : thread_share(ceil_div(rows * draws, BATCH))) {
+        const int count = ON_CPU ? (int)lesser((i64)BATCH, rows * draws - batch * BATCH) : 1;
+        i64 first_table[BATCH];
+        u64 total[BATCH], target[BATCH], word[BATCH];
+        u32 tile[BATCH], guide[BATCH];
+        for (int i = 0; i < count; ++i) {
+            const i64 item = batch * BATCH + i, row = rows == 1 ? 0 : item / draws;
+            const Words words = stream.words(first_row + row, first_draw + (item - row * draws));
+            first_table[i] = row * tiles;
+            total[i] = tiles > 1 ? tile_sums[first_table[i] + tiles - 1] : masses[row].sum;
+            target[i] = __umul64hi(tile_word(words), total[i]), word[i] = category_word(words), tile[i] = 0;
         }
-        const i64 tile = search<u32>(row_sums, 0, (u32)tiles - 1, __umul64hi(tile_word(words), total));
-        const i64 table = row * tiles + tile;
-        const u64 word = category_word(words);
-        const u32 guide = guides[table * BUCKETS + word / (~0ull / BUCKETS + 1)];
-        const u64 target = __umul64hi(word, masses[table].sum);
-        out[item] = tile * TILE + search(running + table * WIDTH, guide & 0xffff, guide >> 16, target);
+        // A binary search with the same steps for every draw.
+        for (u32 span = (u32)tiles, half; (half = span / 2); span -= half)
+            for (int i = 0; i < count; ++i)
+                tile[i] += half * (tile_sums[first_table[i] + tile[i] + half - 1] <= target[i]);
+        for (int i = 0; i < count; ++i) {
+            const i64 table = first_table[i] + tile[i];
+            guide[i] = guides[table * BUCKETS + word[i] / (~0ull / BUCKETS + 1)];
+            target[i] = __umul64hi(word[i], masses[table].sum);
+            prefetch(running + table * WIDTH + (guide[i] & 0xffff));
+        }
+        for (int i = 0; i < count; ++i) {
+            const u64* const sums = running + (first_table[i] + tile[i]) * WIDTH;
+            const i64 category = (i64)tile[i] * TILE + search(sums, guide[i] & 0xffff, guide[i] >> 16, target[i]);
+            out[batch * BATCH + i] = total[i] ? category : -1;
+        }
     }
 }

@@ -13,18 +13,18 @@ template <class Real> struct Reach {
     static constexpr int WORDS = (LOWEST_BIT + 2 * Format<Real>::BIAS - 1) / DIGIT_BITS + PIECES - FIRST;
 };
 
-// Calls add(word, amount) for each non-zero piece of a finite x. |amount| < 2^16.
+// Calls add(word, amount) for each piece of a finite x. |amount| < 2^16.
 template <class Real, class Add> DEVICE void for_each_piece(Real x, Add add) {
     typedef Format<Real> F;
     const BitsOf<Real> magnitude = magnitude_bits(x);
     const int field = greater((int)(magnitude >> F::MANTISSA), 1), bit = Reach<Real>::LOWEST_BIT + field - 1;
     const BitsOf<Real> significand = magnitude - ((BitsOf<Real>)(field - 1) << F::MANTISSA);
-    const int shift = bit % DIGIT_BITS;
+    const int shift = bit % DIGIT_BITS, sign = 1 - 2 * (int)(to_bits(x) / F::SIGN);
 #pragma unroll
     for (int i = 0; i < Reach<Real>::PIECES; ++i) {
         const int piece = (int)((i ? significand >> (DIGIT_BITS - shift) >> DIGIT_BITS * (i - 1)
                                    : significand << shift) & 0xffff);
-        if (piece) add(bit / DIGIT_BITS + i, to_bits(x) & F::SIGN ? -piece : piece);
+        add(bit / DIGIT_BITS + i, sign * piece);
     }
 }
 

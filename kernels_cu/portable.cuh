@@ -134,8 +134,10 @@ template <class A> struct Same<A, A> { static constexpr bool VALUE = true; };
 // takes GROUPS times as much at once, so that its loops fill the vector registers.
 #ifdef NATIVE
 constexpr int BLOCK = 1, WIDE_BLOCK = 1, WARP = 1, GROUPS = 16;
+DEVICE void prefetch(const void* address) { __builtin_prefetch(address); }
 #else
 constexpr int BLOCK = 256, WIDE_BLOCK = 512, WARP = 32, GROUPS = 1;
+DEVICE void prefetch(const void*) {}
 #endif
 constexpr bool ON_CPU = WARP == 1;
 
