@@ -31,6 +31,7 @@ KERNEL(BLOCK, LEAST_BLOCKS) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS,
 #endif
     for_each_run<RUN>(origin, count, [&](u64 run, i64 start, auto end) {
 #if ONE_LAW
+        // By pointer: NVRTC takes a captured reference for a local, and warns that it dangles.
         store(out, start, end, Law::draw(stream, run * GROUPS, [law = &one](int) -> const Law& { return *law; }));
 #else
         store(out, start, end, Law::draw(stream, run * GROUPS, laws_at(start, end, NAMES)));

@@ -42,7 +42,7 @@ def feeds(batches: NamedBatches, inputs: Mapping[str, Input], purpose: str) -> I
     found, cause = False, ""
     for source, batch in batches:
         with reading(source, keep_type=True):
-            feed = fitted(batch, inputs)
+            feed = _fitted(batch, inputs)
         if feed and not any(array.size for array in feed.values()):
             cause = cause or f"{source} is empty, and "
         else:
@@ -52,7 +52,7 @@ def feeds(batches: NamedBatches, inputs: Mapping[str, Input], purpose: str) -> I
         raise ValueError(f"{cause}there are no batches to {purpose} on")
 
 
-def fitted(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> Feed:
+def _fitted(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> Feed:
     """A copy of the batch as ONNX Runtime takes it. A copy, because loaders reuse their buffers."""
     if not isinstance(batch, Mapping):
         raise TypeError(f"a batch must be a dict with the keys {list(inputs)}, got {arguments.describe(batch)}")
