@@ -1,0 +1,44 @@
+"""What users could have stored with commit ce143d7. tools/save_objects.py and save_optimizers.py made it."""
+
+import functools
+import importlib
+import io
+import pickle
+import zipfile
+
+import numpy as np
+
+from tests.support import DATA
+from tools import save_objects
+
+FOLDER = DATA / "commit_ce143d7"
+
+
+def files_of(kind):
+    with zipfile.ZipFile(FOLDER / f"{kind}.zip") as archive:
+        return archive.namelist()
+
+
+def load(kind, file, **options):
+    """`options` are torch.load's."""
+    with zipfile.ZipFile(FOLDER / f"{kind}.zip") as archive:
+        content = archive.read(file)
+    if file.endswith(".pt"):
+        return importlib.import_module("torch").load(io.BytesIO(content), **{"weights_only": False} | options)
+    return pickle.loads(content)
+
+
+@functools.cache
+def _stored_answers():
+    with np.load(FOLDER / "answers.npz") as arrays:
+        return dict(arrays)
+
+
+def assert_stored_answers(file, value):
+    """Returns the answers, as the object's own kind of array."""
+    name, answers = file.partition(".")[0], save_objects.answers(value)
+    expected = [array for key, array in _stored_answers().items() if key.startswith(f"{name}/")]
+    for got, wanted in zip(map(save_objects.on_host, answers), expected, strict=True):
+        # JAX narrows 64-bit results.
+        np.testing.assert_array_equal(got, wanted.astype(got.dtype) if got.dtype.itemsize == 4 else wanted, strict=True)
+    return answers
