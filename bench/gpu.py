@@ -1,4 +1,4 @@
-"""Everything that needs a real GPU, in one run of under ten minutes from a checkout, with no install and no network.
+"""Everything that needs a real GPU, from a checkout, with no install and no network. Each stage fits ten minutes.
 
 The stages run in the order of their worth, carry on past a failure, and write their results as they come.
 Afterwards `python -m bench.report FOLDER` makes the docs' tables from them.
@@ -6,6 +6,7 @@ Afterwards `python -m bench.report FOLDER` makes the docs' tables from them.
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import signal
@@ -18,10 +19,13 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 ROOT = Path(__file__).parent.parent
-# Each may take this share of the time that is left, so that one that hangs leaves some to the others.
-STAGES = {"selftest": 0.4, "quickstart": 0.2, "checks": 0.4, "short": 0.4, "bench": 0.7, "tests": 0.8, "sanitizer": 1}
+# The parts of `python -m bench`, which share one record.
+BENCH_STAGES = ("ours", "eager", "compiled", "jax", "tenfold")
+STAGES = ("selftest", *BENCH_STAGES, "short", "quickstart", "checks", "tests", "sanitizer")
 # The limit of a machine that is lent for ten minutes, less a margin.
 SECONDS = 570
+# With this, `python -m bench` asks for a new process, since a kernel's fault has spoiled its own.
+RESUME_STATUS, MOST_RESUMPTIONS = 3, 8
 PYTEST = [sys.executable, "-m", "pytest", "--backend=cuda", "--tb=short", "--continue-on-collection-errors"]
 PYTEST += ["-p", "no:cacheprovider"]
 ENVIRONMENT = {"PYTHONUNBUFFERED": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -39,9 +43,11 @@ class Outcome(NamedTuple):
     verdict: str
     seconds: float
     output: str
+    # The exit status, which is negative for a signal.
+    status: int = 0
 
 
-def jobs(stage: str, out: Path, commit: str, rehearse: bool) -> list[Job]:
+def jobs(stage: str, out: Path, commit: str = "", only: str = "", rehearse: bool = False) -> list[Job]:
     """The jobs of a stage run side by side, so one that times anything has its stage to itself."""
     python, workers = sys.executable, f"--numprocesses={min(12, os.cpu_count() or 1)}"
     quickstart = [python, "-m", "examples.quickstart"]
@@ -52,14 +58,21 @@ def jobs(stage: str, out: Path, commit: str, rehearse: bool) -> list[Job]:
     sanitizer = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
     sweep = [*PYTEST, "-q", "--no-memory-pool", "tests/kernels/test_equal_bits.py"]
     short = [python, "-m", "gpukern", "bench", f"--output={out / 'short.json'}", *["--size=12"] * rehearse]
-    bench = [python, "-m", "bench", f"--out={out}", f"--commit={commit}", *[f"--divisor={2**14}"] * rehearse]
+    if stage in BENCH_STAGES:
+        options = [
+            "--quiet",
+            f"--out={out}",
+            f"--commit={commit}",
+            f"--only={only}",
+            *[f"--divisor={2**16}"] * rehearse,
+        ]
+        return [Job(stage, [python, "-m", "bench", stage, *options], "cuda")]
     return {
         "selftest": [Job("selftest", [python, "-m", "gpukern", "selftest"], "cuda")],
         "quickstart": [Job("quickstart", quickstart, "cuda"), Job("quickstart on the CPU", quickstart, "numpy")],
         # Verbose, so that the log has each result if the stage is cut off.
         "checks": [Job("checks", [*PYTEST, "-v", workers, *gpu_tests, *small])],
         "short": [Job("short", short, "cuda")],
-        "bench": [Job("bench", bench, "cuda")],
         "tests": [Job("tests", [*PYTEST, "-v", workers, "-m", "not gpu"])],
         "sanitizer": [Job(t, [*sanitizer, f"--tool={t}", *sweep]) for t in ("memcheck", "racecheck", "synccheck")],
     }[stage]
@@ -98,7 +111,18 @@ def run(job: Job, seconds: float, log: IO[str], cleanup: contextlib.ExitStack) -
     limit.cancel()
     took = time.monotonic() - start
     verdict = "ok" if process.returncode == 0 else "CUT OFF" if took >= seconds else "FAILED"
-    return Outcome(job.name, verdict, took, "".join(lines))
+    return Outcome(job.name, verdict, took, "".join(lines), process.returncode)
+
+
+def run_to_the_end(job: Job, seconds: float, log: IO[str], cleanup: contextlib.ExitStack) -> Outcome:
+    """A row that crashes the benchmark's process does not cost the rows after it."""
+    outcome = run(job, seconds, log, cleanup)
+    resumed = job._replace(command=[*job.command, "--resume"])
+    for _ in range(MOST_RESUMPTIONS if job.name in BENCH_STAGES else 0):
+        if outcome.verdict == "FAILED" and (outcome.status == RESUME_STATUS or outcome.status < 0):
+            later = run(resumed, seconds - outcome.seconds, log, cleanup)
+            outcome = later._replace(seconds=outcome.seconds + later.seconds)
+    return outcome
 
 
 def same_digests(on_gpu: Outcome, on_cpu: Outcome) -> Outcome:
@@ -120,20 +144,22 @@ def main() -> int:
     add("stages", nargs="*", metavar="stage", help=f"default: {', '.join(STAGES)}")
     add("--out", type=Path, default=ROOT / "gpu-results", metavar="FOLDER", help="for the log and the results")
     add("--commit", default="", help="the commit to record, for a copy of the tree without git")
-    add("--seconds", type=float, default=SECONDS, help=f"the limit of the whole run (default: {SECONDS})")
+    add("--only", default="", metavar="PATTERN", help="a regular expression for the benchmark's rows")
+    add("--seconds", type=float, default=SECONDS, help=f"the limit of each stage (default: {SECONDS})")
+    add("--total-seconds", type=float, default=math.inf, help="the limit of the whole run (default: none)")
     add("--rehearse", action="store_true", help="tiny sizes, whose times cannot be recorded")
     options = parser.parse_args()
     if unknown := set(options.stages) - set(STAGES):
         parser.error(f"a stage is one of {', '.join(STAGES)}, got {', '.join(unknown)}")
-    out, stages, end = options.out.resolve(), options.stages or list(STAGES), time.monotonic() + options.seconds
+    out, stages, end = options.out.resolve(), options.stages or list(STAGES), time.monotonic() + options.total_seconds
     out.mkdir(parents=True, exist_ok=True)
     passed = True
     with (out / "log.txt").open("a", buffering=1) as log, (out / "summary.txt").open("a", buffering=1) as table:
         for stage in stages:
-            seconds = (end - time.monotonic()) * (1 if stage == stages[-1] else STAGES[stage])
-            planned = jobs(stage, out, options.commit, options.rehearse)
+            seconds = min(options.seconds, end - time.monotonic())
+            planned = jobs(stage, out, options.commit, options.only, options.rehearse)
             with ThreadPoolExecutor() as pool, contextlib.ExitStack() as cleanup:
-                running = [pool.submit(run, job, seconds, log, cleanup) for job in planned]
+                running = [pool.submit(run_to_the_end, job, seconds, log, cleanup) for job in planned]
                 outcomes = [job.result() for job in running]
             if stage == "quickstart":
                 outcomes.append(same_digests(*outcomes))

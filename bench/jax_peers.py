@@ -110,7 +110,7 @@ def prepared_draws(sums: Any) -> Peers:
 def sample_logits(top_k: int | None, top_p: float, temperature: float) -> Peers:
     def draw(jax: Any, key: Any, _: int, x: Any) -> Any:
         ordered, tokens = jax.lax.top_k(x, top_k or x.shape[1])
-        weights = jax.nn.softmax(ordered / temperature)
+        weights = jax.nn.softmax(ordered.astype("float32") / temperature)
         weights *= weights.cumsum(1) - weights < top_p
         winners = (weights / jax.random.exponential(key, weights.shape)).argmax(1, keepdims=True)
         return jax.numpy.take_along_axis(tokens, winners, 1)

@@ -1,4 +1,4 @@
-"""The CPU or the GPU under test: its arrays, its clock and its memory."""
+"""The CPU under test: its arrays, its clock and its memory. gpu_machine.py has the GPU."""
 
 import gc
 import itertools
@@ -14,6 +14,8 @@ import numpy as np
 import torch
 
 Calls = Sequence[Callable[[], Any]]
+# "ms", and what else the machine can tell.
+Timing = dict[str, Any]
 
 
 class Cpu:
@@ -38,6 +40,13 @@ class Cpu:
         if is_jax:
             sys.modules["jax"].block_until_ready(result)
         return 1e3 * (time.perf_counter() - start)
+
+    def is_working(self) -> bool:
+        return True
+
+    def timing(self, calls: Calls, library: str = "gpukern", hopeless_ms: float = math.inf) -> Timing:
+        """How long a call of `library` takes, which has run before."""
+        return {"ms": self.time_ms(calls, library == "JAX", hopeless_ms)}
 
     def time_ms(self, calls: Calls, is_jax: bool = False, hopeless_ms: float = math.inf) -> float:
         """The median time of a call that has run before, over batches that take turns among `calls`.
@@ -65,8 +74,6 @@ class Cpu:
         return [1e3 * statistics.median(times) / self.tiny_batch for times in zip(*samples, strict=True)]
 
     def release(self) -> None:
-        # Past a few forms of one function, torch.compile falls back to eager in silence.
-        torch.compiler.reset()
         gc.collect()
 
     def extra_mib(self, call: Callable[[], Any]) -> float:
@@ -77,57 +84,3 @@ class Cpu:
         tracemalloc.stop()
         del result
         return (peak - kept) / 2**20
-
-
-class Gpu(Cpu):
-    """With a PyTorch that has no CUDA, inputs are made on the host and there are no peers."""
-
-    name = "cuda"
-    rotate_bytes = 2**27
-    seconds = 0.15
-
-    def __init__(self) -> None:
-        import cupy
-
-        self.xp, self.device = cupy, "cuda" if torch.cuda.is_available() else "cpu"
-
-    def array(self, tensor: Any) -> Any:
-        if not tensor.is_cuda:
-            return self.xp.asarray(super().array(tensor))
-        if tensor.dtype == torch.bfloat16:
-            return self.xp.from_dlpack(tensor.view(torch.int16)).view("bfloat16")
-        return self.xp.from_dlpack(tensor)
-
-    def wait(self) -> None:
-        self.xp.cuda.Device().synchronize()
-
-    def _elapsed_ms(self, calls: Calls, is_jax: bool) -> float:
-        self.wait()
-        # JAX works on a stream of its own, which these events would not see.
-        if is_jax:
-            return super()._elapsed_ms(calls, is_jax)
-        start, end = self.xp.cuda.Event(), self.xp.cuda.Event()
-        start.record()
-        for call in calls:
-            call()
-        end.record()
-        end.synchronize()
-        return float(self.xp.cuda.get_elapsed_time(start, end))
-
-    def extra_mib(self, call: Callable[[], Any]) -> float:
-        pool = self.xp.cuda.MemoryPool()
-        with self.xp.cuda.using_allocator(pool.malloc):
-            result = call()
-        self.wait()
-        extra = pool.free_bytes()
-        del result
-        return float(extra / 2**20)
-
-    def release(self) -> None:
-        super().release()
-        self.xp.get_default_memory_pool().free_all_blocks()
-        torch.cuda.empty_cache()
-
-    def copy_bytes_per_ms(self, count: int) -> float:
-        source, target = self.xp.zeros(count, np.float32), self.xp.zeros(count, np.float32)
-        return float(2 * source.nbytes / self.time_ms([lambda: self.xp.copyto(target, source)]))

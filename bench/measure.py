@@ -1,4 +1,4 @@
-"""Measures one row, or the tiny calls, on each backend."""
+"""Measures one row, its peers, or the tiny calls."""
 
 import functools
 import math
@@ -8,93 +8,93 @@ from typing import Any
 import torch
 
 import gpukern as gk
-from gpukern._command._selftest import digest
 
-from .machine import Calls, Cpu
+from .machine import Calls, Cpu, Timing
 from .peers import TimedElsewhere
 from .rows import Row, tiny_calls
+from .tables import library
 
 # A peer that is this many times slower than another cannot turn out the fastest.
 HOPELESS = 2
+MOST_COPIES = 1024
+NOT_RUN = "its part of the benchmark was not run"
 
 
-def verify(machine: Cpu, row: Row, divisor: int = 256) -> None:
-    """A small share of the row's work must give the reference's bits."""
-    n = row.share(divisor)
-    inputs = row.inputs(n)
-
-    def result() -> str:
-        # Some rows work in place.
-        return digest(row.ours(n, True, *(machine.array(tensor.clone()) for tensor in inputs)))
-
-    ours = result()
-    with gk.use_backend("numpy"):
-        if row.exact and ours != result():
-            raise AssertionError(f"{row.name}: the result differs from the NumPy backend's")
+def part_of(peer: str) -> str:
+    """The part of the benchmark that times a peer."""
+    return "jax" if library(peer) == "JAX" else "compiled" if "compiled" in peer else "eager"
 
 
-def _time_peer(machine: Cpu, calls: Calls, is_jax: bool, hopeless_ms: float) -> float:
+def _rotated_inputs(machine: Cpu, row: Row) -> list[tuple[Any, ...]]:
+    """Enough copies that a cache has lost each before its next turn."""
+    inputs = row.inputs(row.n)
+    size = sum(tensor.nbytes for tensor in inputs)
+    copies = min(MOST_COPIES, machine.rotate_bytes // size) if size else 0
+    return [inputs, *(tuple(map(torch.clone, inputs)) for _ in range(copies))]
+
+
+def measure_ours(machine: Cpu, row: Row, backend: str) -> dict[str, Any]:
+    operands = [row.operands(machine, tensors) for tensors in _rotated_inputs(machine, row)]
+    unchecked, checked = ([functools.partial(row.ours, row.n, check, *o) for o in operands] for check in (False, True))
+    with gk.use_backend(backend):
+        # These compile what each form launches, fill the memory pool, and prepare what the row keeps.
+        checked[0]()
+        unchecked[0]()
+        result = machine.timing(unchecked) | {"checked_ms": machine.time_ms(checked, hopeless_ms=0)}
+        result |= {"extra_mib": machine.extra_mib(unchecked[0]), "bytes": row.n * row.item_bytes}
+    return result | {"targets": row.targets_on(backend), "peers": {}, "not_measured": dict.fromkeys(row.peers, NOT_RUN)}
+
+
+def _time_peer(machine: Cpu, name: str, calls: Calls, hopeless_ms: float) -> Timing:
+    if machine.device != machine.name:
+        raise RuntimeError("this PyTorch has no CUDA")
+    is_jax = library(name) == "JAX"
     # JAX's peers compile for each input apart, so they get the same one each time, which can only help them.
     calls = calls[:1] if is_jax else calls
+    machine.wait()
     first = calls[0]()
     if isinstance(first, TimedElsewhere):
-        return first
+        return {"ms": first}
     if is_jax:
         sys.modules["jax"].block_until_ready(first)
     del first
-    return machine.time_ms(calls, is_jax, hopeless_ms)
+    return machine.timing(calls, library(name), hopeless_ms)
 
 
-def time_peers(machine: Cpu, row: Row, inputs: list[tuple[Any, ...]]) -> dict[str, Any]:
-    if machine.device != machine.name:
-        return {"peers": {}, "not_measured": dict.fromkeys(row.peers, "this PyTorch has no CUDA")}
-    times: dict[str, float] = {}
-    errors = {}
-    for name, peer in row.peers.items():
-        calls, is_jax = [functools.partial(peer, row.n, *tensors) for tensors in inputs], name.startswith("JAX")
+def measure_peers(machine: Cpu, row: Row, part: str, results: list[dict[str, Any]]) -> None:
+    """Adds the peers of one part to the row's result on each backend."""
+    inputs = _rotated_inputs(machine, row)
+    if part == "compiled":
+        # Past a few forms of one function, torch.compile falls back to eager in silence.
+        torch.compiler.reset()
+    for name in [name for name in row.peers if part_of(name) == part]:
+        calls = [functools.partial(row.peers[name], row.n, *tensors) for tensors in inputs]
         # A peer that a target names is always timed in full.
         named = any(name in targets for targets in row.targets.values())
-        hopeless_ms = math.inf if named else HOPELESS * min(times.values(), default=math.inf)
+        hopeless_ms = math.inf if named else HOPELESS * min(results[0]["peers"].values(), default=math.inf)
         try:
-            times[name] = _time_peer(machine, calls, is_jax, hopeless_ms)
+            timing = _time_peer(machine, name, calls, hopeless_ms)
         except Exception as error:
-            errors[name] = repr(error)[:200]
-    return {"peers": times, "not_measured": errors}
+            for result in results:
+                result["not_measured"][name] = repr(error)[:300]
+            continue
+        for result in results:
+            result["not_measured"].pop(name, None)
+            result["peers"][name] = timing["ms"]
+            for field in timing.keys() & {"host_us", "uncaptured"}:
+                result.setdefault(f"peers_{field}", {})[name] = timing[field]
 
 
-def measure(machine: Cpu, row: Row, backends: list[str]) -> dict[str, Any]:
-    """The row on each backend, beside one timing of its peers."""
-    inputs = [row.inputs(row.n)]
-    size = sum(tensor.nbytes for tensor in inputs[0])
-    inputs += [tuple(map(torch.clone, inputs[0])) for _ in range(min(255, machine.rotate_bytes // size) if size else 0)]
-    arrays = [[machine.array(tensor) for tensor in tensors] for tensors in inputs]
-    results = {}
-    for backend in backends:
-        unchecked, checked = ([functools.partial(row.ours, row.n, c, *a) for a in arrays] for c in (False, True))
-        with gk.use_backend(backend):
-            if backend != "numpy":
-                verify(machine, row)
-            # This compiles what either form launches, and prepares what the row keeps.
-            checked[0]()
-            result = {"extra_mib": machine.extra_mib(unchecked[0]), "bytes": row.n * row.item_bytes}
-            result |= {"ms": machine.time_ms(unchecked), "checked_ms": machine.time_ms(checked, hopeless_ms=0)}
-        results[backend] = result | {"targets": row.targets_on(backend)}
-    peers = time_peers(machine, row, inputs)
-    return {backend: result | peers for backend, result in results.items()}
-
-
-def measure_tenfold(machine: Cpu, row: Row, backends: list[str]) -> dict[str, Any]:
+def measure_tenfold(machine: Cpu, row: Row, backend: str) -> dict[str, float]:
     """One call on ten times the work, to show that time grows linearly and memory does not grow."""
-    call = functools.partial(row.ours, 10 * row.n, False, *map(machine.array, row.inputs(10 * row.n)))
-    results = {}
-    for backend in backends:
-        with gk.use_backend(backend):
-            extra_mib = machine.extra_mib(call)
-            if backend == "cuda":
-                # To fill the memory pool.
-                call()
-            results[backend] = {"extra_mib": extra_mib, "ms": machine.once_ms(call)}
-    return results
+    call = functools.partial(row.ours, 10 * row.n, False, *row.operands(machine, row.inputs(10 * row.n)))
+    with gk.use_backend(backend):
+        extra_mib = machine.extra_mib(call)
+        if backend != "cuda":
+            return {"extra_mib": extra_mib, "ms": machine.once_ms(call)}
+        # To fill the memory pool.
+        call()
+        return {"extra_mib": extra_mib, "ms": machine.timing([call])["ms"]}
 
 
 def measure_tiny_calls(machine: Cpu, backend: str) -> dict[str, dict[str, float]]:

@@ -1,5 +1,6 @@
 """Other libraries' ways to do each row, in their best form. Each takes the item count and tensors."""
 
+import functools
 import os
 import subprocess
 import tempfile
@@ -21,7 +22,13 @@ class TimedElsewhere(float):
 
 def compiled(peers: Peers) -> Peers:
     """Each, and its form under `torch.compile`. A peer that is one library kernel has nothing to gain from it."""
-    return peers | {f"{name} compiled": torch.compile(peer, dynamic=False) for name, peer in peers.items()}
+    return peers | {f"{name} compiled": _compiled_when_called(peer) for name, peer in peers.items()}
+
+
+def _compiled_when_called(peer: Callable[..., Any]) -> Callable[..., Any]:
+    # Importing the compiler takes seconds, which a run without these peers is spared.
+    made = functools.cache(lambda: torch.compile(peer, dynamic=False))
+    return lambda *arguments: made()(*arguments)
 
 
 def pytorch(function: Callable[..., Any], gpu: bool) -> Peers:
@@ -125,7 +132,9 @@ def scatter_add(binned: Any, packed: Any) -> Any:
 
 def sample_logits(top_k: int | None, top_p: float, temperature: float = 1.0) -> Peers:
     def draw(ordered: Any, tokens: Any) -> Any:
-        weights = (ordered[:, :top_k] if temperature == 1 else ordered[:, :top_k] / temperature).softmax(1)
+        weights = (ordered[:, :top_k] if temperature == 1 else ordered[:, :top_k] / temperature).softmax(
+            1, torch.float32
+        )
         weights *= weights.cumsum(1) - weights < top_p
         return tokens.gather(1, (weights / torch.empty_like(weights).exponential_()).argmax(1, keepdim=True))
 
@@ -134,6 +143,15 @@ def sample_logits(top_k: int | None, top_p: float, temperature: float = 1.0) -> 
     if top_k:
         best_form = {"PyTorch topk": lambda _, x: draw(*x.topk(top_k))}
     return compiled(best_form) | peers | jax_peers.sample_logits(top_k, top_p, temperature)
+
+
+def sample_unfiltered() -> Peers:
+    def race(_: int, x: Any) -> Any:
+        weights = x.softmax(1, torch.float32)
+        return (weights / torch.empty_like(weights).exponential_()).argmax(1)
+
+    in_jax = jax_peers.jitted(lambda jax, key, _, x: jax.random.categorical(key, x.astype("float32")))
+    return compiled({"PyTorch race": race}) | in_jax
 
 
 def served(top_k: int, top_p: float, top_n: int, penalties: dict[str, float]) -> Peers:
@@ -172,20 +190,26 @@ def gamma_gradient() -> Peers:
     return peers | jax_peers.jitted(lambda jax, _, __, shape, draws: jax.lax.random_gamma_grad(shape, draws))
 
 
+@functools.cache
+def _generator(machine: Cpu) -> Any:
+    """NumPy's or CuPy's. It is made late, so that if it cannot be, only its own peers are lost."""
+    return machine.xp.random.default_rng(0)
+
+
 def poisson(machine: Cpu) -> Peers:
-    generator, name = machine.xp.random.default_rng(0), "NumPy" if machine.name == "cpu" else "CuPy"
+    name = "NumPy" if machine.name == "cpu" else "CuPy"
     peers: Peers = {
         "PyTorch": lambda _, lam: torch.poisson(lam),
-        name: lambda _, lam: generator.poisson(machine.array(lam)),
+        name: lambda _, lam: _generator(machine).poisson(machine.array(lam)),
     }
     return peers | jax_peers.jitted(lambda jax, key, _, lam: jax.random.poisson(key, lam))
 
 
 def binomial(machine: Cpu, n: int) -> Peers:
-    generator, name = machine.xp.random.default_rng(0), "NumPy" if machine.name == "cpu" else "CuPy"
+    name = "NumPy" if machine.name == "cpu" else "CuPy"
     peers: Peers = {
         "PyTorch": lambda _, p: torch.binomial(p.new_full((), n).expand_as(p), p),
-        name: lambda _, p: generator.binomial(n, machine.array(p)),
+        name: lambda _, p: _generator(machine).binomial(n, machine.array(p)),
     }
     return peers | jax_peers.jitted(lambda jax, key, _, p: jax.random.binomial(key, n, p))
 
@@ -209,7 +233,7 @@ def plain_law(machine: Cpu, law: str) -> Peers:
     if machine.name == "cpu":
         draw = getattr(np.random.default_rng(0), {"uniform": "random", "normal": "standard_normal"}[law])
         return peers | {"NumPy": lambda n: draw(n, np.float32)}
-    draw = getattr(machine.xp.random.RandomState(0), {"uniform": "random_sample", "normal": "standard_normal"}[law])
+    draw = getattr(machine.xp.random, {"uniform": "random_sample", "normal": "standard_normal"}[law])
     return peers | {"CuPy": lambda n: draw(n, np.float32)}
 
 
@@ -225,12 +249,11 @@ def bilinear(weight: Any) -> Any:
 
 
 def gamma(machine: Cpu) -> Peers:
-    generator = machine.xp.random.default_rng(0)
     peers: Peers = {"PyTorch": lambda _, shape: torch._standard_gamma(shape)}
     peers |= jax_peers.shaped_law("gamma")
     if machine.name == "cpu":
-        return peers | {"NumPy": lambda _, shape: generator.standard_gamma(shape.numpy(), dtype=np.float32)}
-    peers["CuPy"] = lambda _, shape: generator.standard_gamma(machine.array(shape), dtype=np.float32)
+        return peers | {"NumPy": lambda _, shape: _generator(machine).standard_gamma(shape.numpy(), dtype=np.float32)}
+    peers["CuPy"] = lambda _, shape: _generator(machine).standard_gamma(machine.array(shape), dtype=np.float32)
     return peers
 
 

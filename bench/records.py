@@ -9,6 +9,8 @@ from gpukern._command._machine import is_hardware
 from gpukern._core.files import staged
 
 RESULTS = Path(__file__).parent / "results"
+# The records that an output folder may hold.
+FILES = ("cuda.json", "native.json", "numpy.json", "*short.json")
 
 Run = dict[str, Any]
 
@@ -32,13 +34,13 @@ def why_not_recordable(run: Run) -> str | None:
     return None if run.get("mismatches") == {} else "it did not pass the self-test"
 
 
-def _path(folder: Path, run: Run) -> Path:
+def path_of(folder: Path, run: Run) -> Path:
     return folder / f"{run['backend']}{'-short' * is_short(run)}.json"
 
 
 def write(folder: Path, run: Run) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with staged(_path(folder, run)) as draft:
+    with staged(path_of(folder, run)) as draft:
         draft.write_text(json.dumps(run, indent=1) + "\n")
 
 
@@ -50,7 +52,7 @@ def record(run: Run) -> None:
     """Rows that `run` did not try stay as they were, if they are from the same hardware and still exist."""
     if reason := why_not_recordable(run):
         raise ValueError(f"this run cannot be recorded: {reason}")
-    path = _path(RESULTS, run)
+    path = path_of(RESULTS, run)
     if not is_short(run):
         before = json.loads(path.read_text()) if path.exists() else None
         if before is None or hardware(before) != hardware(run):
@@ -59,4 +61,5 @@ def record(run: Run) -> None:
         failed = {name: error for name, error in before["failed"].items() if name in run["order"] and name not in rows}
         run = before | run | {"rows": {name: rows[name] for name in run["order"] if name in rows}}
         run |= {"failed": failed | run["failed"], "versions": before["versions"] | run["versions"]}
+        run.pop("tried", None)
     write(RESULTS, run)

@@ -1,4 +1,4 @@
-"""Writes the tables and the chart of docs/benchmarks.md, and the README's table, from the runs in bench/results."""
+"""Writes the tables and the charts of docs/benchmarks.md, and the README's table, from the runs in bench/results."""
 
 import argparse
 import json
@@ -28,7 +28,12 @@ HEADLINES = (
 
 
 def page() -> str:
-    return f"{PAGE.read_text().split(MARKER)[0]}{MARKER}\n\n{tables.sections(records.recorded())}"
+    runs = records.recorded()
+    parts = [PAGE.read_text().split(MARKER)[0] + MARKER + "\n", "## Results\n"]
+    if not any(run["gpu"] for run in runs):
+        parts.append("**No GPU run is recorded.** [Kernels](kernels.md) has estimates.\n")
+    parts += [tables.overview([run for run in runs if not records.is_short(run)]), tables.sections(runs, charts=True)]
+    return "\n".join(parts)
 
 
 def _speed_ups(run: Run) -> dict[str, float]:
@@ -64,29 +69,40 @@ def readme() -> str:
     return f"{before}{README_START}\n\n{text}\n{README_END}{rest.split(README_END)[1]}"
 
 
-def draw_chart(runs: list[Run]) -> None:
+def draw_chart(run: Run) -> None:
     from matplotlib.figure import Figure
 
-    speedups = list(map(_speed_ups, runs))
-    figure = Figure(figsize=(10, 0.22 * sum(map(len, speedups)) + 1.5), layout="constrained")
-    panels = figure.subplots(len(runs), squeeze=False, sharex=True, height_ratios=list(map(len, speedups)))[:, 0]
-    every = [ratio for ratios in speedups for ratio in ratios.values()]
-    for axes, run, ratios in zip(panels, runs, speedups, strict=True):
-        colours = ["#2a7ab0" if ratio >= 1 else "#c8743a" for ratio in ratios.values()]
-        bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
-        axes.bar_label(bars, list(map(tables.times, ratios.values())), padding=3, fontsize=8)
-        # With room for the labels.
-        axes.set(xscale="log", xlim=(min(1, *every) / 4, max(1, *every) * 4), ylim=(len(ratios) - 0.4, -0.6))
-        axes.set_title(f"{run['backend']} backend, {records.hardware(run)}", fontsize=10)
-        axes.tick_params(labelsize=8)
-    panels[-1].set_xlabel("Speed-up over the fastest peer")
-    figure.savefig(PAGE.with_suffix(".png"), dpi=100)
+    ratios = _speed_ups(run)
+    figure = Figure(figsize=(10, 0.2 * len(ratios) + 1), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#2a7ab0" if ratio >= 1 else "#c8743a" for ratio in ratios.values()]
+    bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
+    axes.bar_label(bars, list(map(tables.times, ratios.values())), padding=3, fontsize=8)
+    # With room for the labels.
+    limits = min(1, *ratios.values()) / 4, max(1, *ratios.values()) * 4
+    axes.set(xscale="log", xlim=limits, ylim=(len(ratios) - 0.4, -0.6), xlabel="Speed-up over the fastest peer")
+    axes.set_title(f"{run['backend']} backend, {records.hardware(run)}", fontsize=10)
+    axes.tick_params(labelsize=8)
+    figure.savefig(PAGE.with_name(tables.chart_name(run)), dpi=100)
+
+
+def _list_todays_cpu_rows() -> None:
+    """So that a row which is newer than a record is shown as not measured."""
+    for run in records.recorded():
+        if not run["gpu"] and not records.is_short(run):
+            # Reading the page, as the tests do, needs no PyTorch.
+            from .machine import Cpu
+            from .rows import rows
+
+            records.record(run | {"order": [row.name for row in rows(Cpu())]})
 
 
 def write_pages() -> None:
+    _list_todays_cpu_rows()
     PAGE.write_text(page())
     README.write_text(readme())
-    draw_chart(_with_peers())
+    for run in _with_peers():
+        draw_chart(run)
 
 
 def main() -> None:
@@ -95,7 +111,7 @@ def main() -> None:
     parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help=text)
     runs = []
     for path in parser.parse_args().paths:
-        files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+        files = [file for name in records.FILES for file in path.glob(name)] if path.is_dir() else [path]
         if not files or not path.exists():
             parser.error(f"{path}: there is no run here")
         for file in files:

@@ -8,6 +8,9 @@ from gpukern._command._machine import is_hardware, label
 from .records import Run, hardware, is_short
 
 HOST_TARGET_US, TENSOR_TARGET = 25, 1.5
+MET, MISSED, NOT_MEASURED = "met", "**missed**", "not measured"
+# Marks a time that is not from a graph's replay, and so counts the host's part too.
+NO_GRAPH = " (no graph)"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -43,18 +46,25 @@ def speed_up(row: Run, over: str = "fastest") -> float | None:
 def _target_cells(run: Run, row: Run, kind: str, target: float) -> list[str]:
     """The target, and the verdict."""
     if kind == "ms":
-        goal, reached = f"{target:g} ms", target / row["ms"]
-    elif kind == "copy":
-        goal, reached = f"{target:.0%} of copy", _copy_share(run, row) / target
-    elif (ratio := speed_up(row, kind)) is None:
-        return [f"{target:.3g}x {kind}", "not measured"]
-    else:
-        goal, reached = f"{target:.3g}x {kind}", ratio / target
-    return [goal, _verdict(reached)]
+        return [f"{target:g} ms", _verdict(target / row["ms"])]
+    if kind == "copy":
+        return [f"{target:.0%} of copy", _verdict(_copy_share(run, row) / target)]
+    goal = f"{target:.3g}x {kind}"
+    ratio = run["rows"][kind]["ms"] / row["ms"] if kind in run["rows"] else speed_up(row, kind)
+    if ratio is None:
+        return [goal, NOT_MEASURED]
+    # A peer that was not measured might be the fastest. It could not turn a miss into a success.
+    if kind == "fastest" and ratio >= target and row["not_measured"]:
+        return [goal, f"{MET}, of the peers measured"]
+    return [goal, _verdict(ratio / target)]
 
 
 def _verdict(reached: float) -> str:
-    return "met" if reached >= 1 else f"**missed**: {1 / reached - 1:.1%} too long"
+    return MET if reached >= 1 else f"{MISSED}: {1 / reached - 1:.1%} too long"
+
+
+def _targets(run: Run, row: Run) -> list[list[str]]:
+    return [_target_cells(run, row, *target) for target in row["targets"].items()]
 
 
 def _copy_share(run: Run, row: Run) -> float:
@@ -62,17 +72,34 @@ def _copy_share(run: Run, row: Run) -> float:
 
 
 def _speeds(run: Run) -> str:
-    header = ["Work", "ms", "Checked, ms", "Of copy", "Extra MiB", "Fastest peer", "Speed-up", "Target", "Verdict"]
+    header = ["Work", "Device, ms" if run["backend"] == "cuda" else "ms", "Host, us", "Checked, ms", "Of copy"]
+    header += ["Extra MiB", "Fastest peer", "Speed-up", "Target", "Verdict"]
     lines = []
-    for name, row in run["rows"].items():
+    for name in run["order"]:
+        if (row := run["rows"].get(name)) is None:
+            lines.append([name, NOT_MEASURED, *[""] * (len(header) - 2)])
+            continue
         share = f"{_copy_share(run, row):.0%}" if row["bytes"] and "copy_bytes_per_ms" in run else ""
-        cells = [name, figure(row["ms"]), figure(row["checked_ms"]), share, f"{row['extra_mib']:.1f}"]
-        cells += [fastest_peer(row), times(speed_up(row))]
+        cells = [name, figure(row["ms"]) + NO_GRAPH * ("uncaptured" in row), figure(row.get("host_us"))]
+        cells += [figure(row["checked_ms"]), share, f"{row['extra_mib']:.1f}"]
+        peer = fastest_peer(row)
+        cells += [peer + NO_GRAPH * (peer in row.get("peers_uncaptured", ())), times(speed_up(row))]
         # Each further target has a line of its own.
-        for target in [_target_cells(run, row, *target) for target in row["targets"].items()] or [["", ""]]:
+        for target in _targets(run, row) or [["", ""]]:
             lines.append(cells + target)
             cells = [""] * len(cells)
     return table(header, lines)
+
+
+def overview(runs: Sequence[Run]) -> str:
+    """How many rows and targets each run has."""
+    lines = []
+    for run in runs:
+        verdicts = [verdict for row in run["rows"].values() for _, verdict in _targets(run, row)]
+        counts = [sum(verdict.startswith(word) for verdict in verdicts) for word in (MET, MISSED, NOT_MEASURED)]
+        measured = f"{len(run['rows'])} of {len(run['order'])}"
+        lines.append([hardware(run), f"`{run['backend']}`", measured, *map(str, counts)])
+    return table(["Machine", "Backend", "Rows measured", "Their targets: met", "Missed", "Not measured"], lines)
 
 
 def _tenfold(run: Run) -> str:
@@ -97,8 +124,10 @@ def _peers(run: Run) -> str:
     libraries = sorted({library(peer) for row in rows.values() for peer in (*row["peers"], *row["not_measured"])})
 
     def cell(row: Run, wanted: str) -> str:
-        best = min((ms for peer, ms in row["peers"].items() if library(peer) == wanted), default=None)
-        return figure(best) or "not measured" * (wanted in map(library, row["not_measured"]))
+        best = min((peer for peer in row["peers"] if library(peer) == wanted), key=row["peers"].get, default=None)
+        if best is None:
+            return NOT_MEASURED * (wanted in map(library, row["not_measured"]))
+        return figure(row["peers"][best]) + NO_GRAPH * (best in row.get("peers_uncaptured", ()))
 
     lines = ([name, *(cell(row, wanted) for wanted in libraries)] for name, row in rows.items())
     return table(["Work", *libraries], lines)
@@ -109,18 +138,53 @@ def _short(run: Run) -> str:
     return table(["Family", f"Work, on up to 2^{run['size']} values", "ms", "Of copy"], lines)
 
 
+def progress(run: Run, name: str) -> str:
+    """What is known of a row so far, on one line."""
+    if name in run["failed"]:
+        return f"{name}: FAILED with {run['failed'][name]}"
+    row = run["rows"][name]
+    parts = [f"{name}: {figure(row['ms'])} ms{NO_GRAPH * ('uncaptured' in row)}"]
+    if "host_us" in row:
+        parts.append(f"host {figure(row['host_us'])} us")
+    if row["bytes"] and "copy_bytes_per_ms" in run:
+        parts.append(f"{_copy_share(run, row):.0%} of copy")
+    if row["peers"]:
+        parts.append(f"{times(speed_up(row))} {fastest_peer(row)}")
+    return ", ".join(parts)
+
+
+def tally(run: Run) -> str:
+    return f"{len(run['rows'])} rows measured, {len(run['failed'])} failed"
+
+
+def _clocks(run: Run) -> str:
+    readings = [row["clocks"] for row in run["rows"].values() if row.get("clocks")]
+    speeds = {
+        field: [r[field] for r in readings if r[field] != "unknown"] for field in ("sm_clock_mhz", "memory_clock_mhz")
+    }
+    if not all(speeds.values()):
+        return ""
+    cores, memory = (f"{min(mhz):,} to {max(mhz):,}" if len(set(mhz)) > 1 else f"{mhz[0]:,}" for mhz in speeds.values())
+    return f"Under load the multiprocessors ran at {cores} MHz, and the memory at {memory} MHz.\n"
+
+
 def _about(run: Run) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     commits = " and ".join(dict.fromkeys(row["commit"] for row in run["rows"].values() if "commit" in row))
     text = f"Measured on {run['date']}{f' at commit {commits}' * bool(commits)}, with {versions}.\n"
     if run["backend"] == "cuda" and "copy_bytes_per_ms" in run:
         text += f"A device-to-device copy moved {run['copy_bytes_per_ms'] / 1e9:.2f} TB/s. The host is {run['cpu']}.\n"
+    text += _clocks(run)
     if run.get("divisor", 1) != 1:
         text += f"**This is a trial on 1/{run['divisor']:,} of each row's work.**\n"
     return text
 
 
-def sections(runs: Sequence[Run]) -> str:
+def chart_name(run: Run) -> str:
+    return f"benchmarks-{run['backend']}.png"
+
+
+def sections(runs: Sequence[Run], charts: bool = False) -> str:
     """One for each run, and one for the peers that the runs on one machine share."""
     parts, peers = [], dict[str, str]()
     for run in runs:
@@ -129,6 +193,8 @@ def sections(runs: Sequence[Run]) -> str:
         if is_short(run):
             parts.append(_short(run))
         else:
+            if charts and any(map(speed_up, run["rows"].values())):
+                parts.append(f"![Speed-up of each row over its fastest peer]({chart_name(run)})\n")
             parts += [_speeds(run), _tenfold(run), _tiny_calls(run)]
             peers.setdefault(where, _peers(run))
         parts += [f"Not measured in full: {name} failed with `{error}`.\n" for name, error in run["failed"].items()]

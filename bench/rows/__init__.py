@@ -9,10 +9,11 @@ from ..machine import Cpu
 from .boosting import boosting
 from .calibration import calibration
 from .elementwise import elementwise
+from .logits import logits
 from .optimizer import optimizer
 from .quantization import quantization
 from .row import KEY, Row
-from .sampling import logits, multinomial, shaped
+from .sampling import multinomial, shaped
 from .serving import serving
 from .statistics import statistics
 

@@ -15,10 +15,11 @@ from .row import DATA, Row, Targets, no_inputs, power
 
 
 def _update(kept: dict[Any, Any], n: int, check: bool, x: Any) -> Any:
-    """A running histogram, as in a calibration loop. The small share that is verified gets a fresh one."""
-    if n < 2**23:
-        return gk.calibration.Histogram().update(x).counts
-    return kept.setdefault(n, gk.calibration.Histogram()).update(x, check=check)
+    """A running histogram, as in a calibration loop. Its first counts are what is verified."""
+    if (key := (n, gk.backend())) in kept:
+        return kept[key].update(x, check=check)
+    kept[key] = gk.calibration.Histogram().update(x)
+    return kept[key].counts
 
 
 def calibration(machine: Cpu) -> Iterator[Row]:
@@ -32,7 +33,7 @@ def calibration(machine: Cpu) -> Iterator[Row]:
             lambda _, __, x: gk.calibration.histogram(x, 8001, (-6.0, 6.0)),
             peers.histogram(8001, -6.0, 6.0),
             4,
-            {"cuda": {"copy": 0.7, "PyTorch": 2}, "native": {"PyTorch": 4}, "numpy": {"PyTorch": 1 / 2}},
+            {"cuda": {"copy": 0.8, "PyTorch": 2}, "native": {"PyTorch": 4}, "numpy": {"PyTorch": 1 / 2}},
         )
 
         yield Row(
@@ -42,7 +43,7 @@ def calibration(machine: Cpu) -> Iterator[Row]:
             functools.partial(_update, {}),
             peers.histogram(4096, 0.0, 8.0),
             4,
-            {"cuda": {"copy": 0.7, "PyTorch": 2}},
+            {"cuda": {"copy": 0.8, "PyTorch": 2}},
         )
 
     for name, shape in (
@@ -66,7 +67,7 @@ def calibration(machine: Cpu) -> Iterator[Row]:
         return torch.tensor(counts[np.arange(n) % len(counts)], device=device), edges
 
     on_cpu: Targets = {"native": {"MXNet": 100}, "numpy": {"MXNet": 10}}
-    for count, ms in ((1, 0.1), (1000, 15.0)) if gpu else ((10, 0),):
+    for count, ms in ((1, 0.04), (1000, 10.0)) if gpu else ((1, 0), (10, 0)):
         yield Row(
             f"entropy_threshold, {count:,} x 8,001 bins",
             count,
@@ -76,9 +77,13 @@ def calibration(machine: Cpu) -> Iterator[Row]:
             targets={"cuda": {"ms": ms}} | on_cpu,
         )
     channels = 1024 if gpu else 32
-    filled = functools.cache(lambda n: gk.calibration.Histogram(0).update(gk.random.normal(size=(n, 2**16), rng=0)))
+
+    @functools.cache
+    def filled(n: int, _backend: str) -> Any:
+        return gk.calibration.Histogram(0).update(gk.random.normal(size=(n, 2**16), rng=0))
+
     for method in ("percentile", "mse", "entropy"):
-        search = functools.partial(lambda method, n, _: filled(n).threshold(method), method)
+        search = functools.partial(lambda method, n, _: filled(n, gk.backend()).threshold(method), method)
         yield Row(f"Histogram.threshold, {method}, {channels:,} channels", channels, no_inputs, search, {})
     yield Row(
         "entropy_curve, 1 x 8,001 bins",

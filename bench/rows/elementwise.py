@@ -35,7 +35,7 @@ def elementwise(machine: Cpu) -> Iterator[Row]:
             ),
             peers.round_to_int8(gpu) if dtype == "int8" else {},
             5,
-            {"cuda": {"copy": 0.85}},
+            {"cuda": {"copy": 0.9}},
         )
     for law, native in (("uniform", 3), ("normal", 5)):
         targets = against("fastest", 1, native, 1 / 6)

@@ -10,60 +10,57 @@ import torch
 import gpukern as gk
 
 from ..machine import Cpu
-from .row import KEY, Function, Row
+from .row import KEY, Function, Row, Targets
 
 # The tensors of Llama 3.2 1B.
 _LAYER = [2048 * rows for rows in (2048, 512, 512, 2048, 8192, 8192, 8192, 1, 1)]
 _BILLION = [2048 * 128_256, *_LAYER * 16, 2048]
-# It reads four bfloat16 values and writes three.
-_ITEM_BYTES = 14
+# Every tensor is a matrix this wide, as mxfp8 moments need one.
+_WIDTH = 512
+# A step reads the gradient, and reads and writes the parameter and both moments.
+_BYTES, _BYTES_WITH_MXFP8 = 2 + 4 + 8, 2 + 4 + 4 * (1 + 1 / 32)
+Step = Callable[[], Any]
 
 
 def _cut(flat: Any, sizes: Sequence[int]) -> list[Any]:
-    """In the proportions of `sizes`."""
+    """Matrices in the proportions of `sizes`."""
     total, count = sum(sizes), flat.shape[0]
-    ends = [end * count // total for end in itertools.accumulate(sizes, initial=0)]
-    return [flat[start:stop] for start, stop in itertools.pairwise(ends)]
+    ends = [end * count // total // _WIDTH * _WIDTH for end in itertools.accumulate(sizes, initial=0)]
+    return [flat[start:stop].reshape(-1, _WIDTH) for start, stop in itertools.pairwise(ends) if stop > start]
 
 
-# The array that was last stepped, the row's function that did it, and its step. Only one is kept, since an optimizer
-# holds its state on the device.
-_latest: list[Any] = [None, None, None]
+class _Training:
+    """Sets up once for the arrays that it is given, as a training loop does, and then only steps."""
 
+    def __init__(self, prepare: Callable[..., Step]) -> None:
+        self._prepare = prepare
+        self._params: Any = None
 
-def _kept(prepare: Callable[..., Callable[[], Any]]) -> Function:
-    """Sets up once, as a training loop does, and then only steps."""
-
-    def step(_: int, *given: Any) -> Any:
-        arrays = given[-4:]
-        if _latest[0] is not arrays[0] or _latest[1] is not prepare:
-            _latest[:] = None, None, None
-            _latest[:] = arrays[0], prepare, prepare(*arrays)
-        _latest[2]()
-        return arrays[0]
-
-    return step
+    def __call__(self, *given: Any) -> Any:
+        params, *others = given[-4:]
+        if params is not self._params:
+            self._params, self._step = params, self._prepare(params, *others)
+        self._step()
+        return params
 
 
 def _function(sizes: Sequence[int]) -> Function:
-    def prepare(*arrays: Any) -> Callable[[], Any]:
+    def prepare(*arrays: Any) -> Step:
         lists = [_cut(array, sizes) for array in arrays]
         return lambda: gk.rounding.adamw_step(*lists, step=10, lr=1e-3, rng=KEY)
 
-    return _kept(prepare)
+    return _Training(prepare)
 
 
 def _optimizer(kind: Callable[..., Any], sizes: Sequence[int]) -> Function:
-    def prepare(*arrays: Any) -> Callable[[], Any]:
-        flat, grads = (
-            a if torch.is_tensor(a) else torch.from_numpy(a.view("i2")).view(torch.bfloat16) for a in arrays[:2]
-        )
+    def prepare(flat: Any, grads: Any, *_: Any) -> Step:
         params = [torch.nn.Parameter(own) for own in _cut(flat, sizes)]
         for param, grad in zip(params, _cut(grads, sizes), strict=True):
             param.grad = grad
-        return kind(params).step
+        step: Step = kind(params).step
+        return step
 
-    return _kept(prepare)
+    return _Training(prepare)
 
 
 def _torchao(params: list[Any]) -> Any:
@@ -73,28 +70,35 @@ def _torchao(params: list[Any]) -> Any:
 
 
 def optimizer(machine: Cpu) -> Iterator[Row]:
+    gpu = machine.name == "cuda"
+    kinds: dict[str, Function] = {
+        "PyTorch fused, nearest": functools.partial(torch.optim.AdamW, fused=True, capturable=gpu),
+        "torchao": _torchao,
+        "PyTorch, nearest": functools.partial(torch.optim.AdamW, capturable=gpu),
+    }
+
     def inputs(n: int) -> tuple[Any, ...]:
         p, grad = (torch.randn(n, device=machine.device, dtype=torch.bfloat16) for _ in range(2))
         return p, grad, torch.zeros_like(p), torch.zeros_like(p)
 
-    def row(name: str, ours: Function, sizes: Sequence[int], **options: Any) -> Row:
-        kinds: dict[str, Function] = {
-            "PyTorch fused, nearest": functools.partial(torch.optim.AdamW, fused=True),
-            "torchao": _torchao,
-            "PyTorch, nearest": torch.optim.AdamW,
-        }
+    def row(name: str, ours: Function, sizes: Sequence[int], targets: Targets, item_bytes: float = _BYTES) -> Row:
         peers = {peer: _optimizer(kind, sizes) for peer, kind in kinds.items()}
-        return Row(name, sum(sizes), inputs, ours, peers, _ITEM_BYTES, **options)
+        options = {"tenfold": not gpu, "on_tensors": name.startswith("AdamW")}
+        return Row(name, sum(sizes), inputs, ours, peers, item_bytes, targets, **options)
 
-    if machine.name == "cuda":
-        targets = {"cuda": {"copy": 0.85, "PyTorch fused, nearest": 1}}
-        yield row("adamw_step, a 1B model in bfloat16", _function(_BILLION), _BILLION, targets=targets, tenfold=False)
+    with_mxfp8 = functools.partial(gk.torch.AdamW, state_dtype="mxfp8")
+    if gpu:
+        model, targets = "a 1B model in bfloat16", {"cuda": {"copy": 0.9, "PyTorch fused, nearest": 1}}
+        yield row(f"adamw_step, {model}", _function(_BILLION), _BILLION, targets)
+        yield row(f"AdamW.step, {model}", _optimizer(gk.torch.AdamW, _BILLION), _BILLION, targets)
+        targets = {"cuda": {f"AdamW.step, {model}": 1}}
+        yield row("AdamW.step, mxfp8 moments", _optimizer(with_mxfp8, _BILLION), _BILLION, targets, _BYTES_WITH_MXFP8)
         return
     # No peer that rounds to nearest does the same work, so these rows are not held to the fastest.
     large, small = [2**22] * 4, [4608] * 400
-    yield row(
-        "adamw_step, 4 x 2^22 bfloat16", _function(large), large, targets={"native": {"torchao": 5, "fastest": 0}}
-    )
+    yield row("adamw_step, 4 x 2^22 bfloat16", _function(large), large, {"native": {"torchao": 5, "fastest": 0}})
+    ours = _optimizer(with_mxfp8, large)
+    yield row("AdamW.step, 4 x 2^22, mxfp8 moments", ours, large, {"native": {"fastest": 0}}, _BYTES_WITH_MXFP8)
     targets = {"native": {"PyTorch fused, nearest": 1 / 2.5, "fastest": 0}}
-    yield row("AdamW.step, 400 x 4,608 bfloat16", _optimizer(gk.torch.AdamW, small), small, targets=targets)
-    yield row("adamw_step, 400 x 4,608 bfloat16", _function(small), small, targets=targets)
+    yield row("AdamW.step, 400 x 4,608 bfloat16", _optimizer(gk.torch.AdamW, small), small, targets)
+    yield row("adamw_step, 400 x 4,608 bfloat16", _function(small), small, targets)

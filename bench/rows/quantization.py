@@ -73,7 +73,7 @@ def quantization(machine: Cpu) -> Iterator[Row]:
                 functools.partial(blocks, format, stochastic),
                 {} if stochastic else peers.to_mxfp8(gpu) if format == "mxfp8" else peers.to_fp4(format),
                 item_bytes,
-                {"cuda": {"copy": 0.7}},
+                {"cuda": {"copy": 0.75}},
             )
     training_peers = {"mxfp8 along axis 0": peers.to_mxfp8_along_axis_0(gpu), "fp8": peers.to_fp8(gpu)}
     for name, (format, options, item_bytes) in _TRAINING.items():
@@ -84,7 +84,7 @@ def quantization(machine: Cpu) -> Iterator[Row]:
             functools.partial(_matrix_blocks, format, options),
             training_peers.get(name, {}),
             item_bytes,
-            {"cuda": {"copy": 0.7}},
+            {"cuda": {"copy": 0.75}},
         )
     yield Row(
         f"fake_quantize to mxfp8, {power(n)} bfloat16",

@@ -1,21 +1,22 @@
 """What a benchmark row is."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import gpukern as gk
 
+from ..machine import Cpu
 from ..tables import library
 
 DATA = Path(__file__).parents[2] / "tests/data"
 KEY = gk.Key(1)
 Function = Callable[..., Any]
 # For each backend. "copy" is a share of the copy bandwidth, "ms" a time, and any other key a speed-up: over the
-# "fastest" peer, the fastest in "eager PyTorch", or the peer of that name.
+# "fastest" peer, the fastest in "eager PyTorch", or the peer or the row of that name.
 Targets = dict[str, dict[str, float]]
-FUSED = {"copy": 0.85, "PyTorch": 3, "PyTorch compiled": 1}
+FUSED = {"copy": 0.9, "PyTorch": 3, "PyTorch compiled": 1}
 
 
 @dataclasses.dataclass
@@ -34,10 +35,19 @@ class Row:
     exact: bool = True
     # Whether ten times the work fits in memory.
     tenfold: bool = True
+    # Whether each item's result stands apart from the later items. The whole call's first results are then checked,
+    # since a smaller call would take another plan.
+    itemwise: bool = False
+    # Whether `ours` gets the tensors themselves.
+    on_tensors: bool = False
 
     def share(self, divisor: int) -> int:
         """A smaller count of items. Rows that count 2^20 values or more lay them out in thousands."""
         return max(self.n // divisor, 1024 if self.n >= 2**20 else 1)
+
+    def operands(self, machine: Cpu, tensors: Sequence[Any]) -> list[Any]:
+        """What `ours` gets of `inputs`."""
+        return list(tensors) if self.on_tensors else [machine.array(tensor) for tensor in tensors]
 
     def targets_on(self, backend: str) -> dict[str, float]:
         """Its own, and those of every row that has the peer for them. A target of 0 waives one."""

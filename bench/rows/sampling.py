@@ -4,14 +4,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
 import gpukern as gk
 
 from .. import jax_peers, peers
 from ..machine import Cpu
-from .row import DATA, KEY, Row, Targets, against, no_inputs, power
+from .row import KEY, Row, Targets, against, no_inputs, power
 
 
 def shaped(machine: Cpu) -> Iterator[Row]:
@@ -62,6 +61,7 @@ def multinomial(machine: Cpu) -> Iterator[Row]:
             peers.multinomial(machine, draws, replacement),
             4 * length + 8 * draws,
             targets,
+            itemwise=True,
         )
 
     prepared = functools.cache(lambda _: gk.random.Categorical(gk.random.uniform(size=10**6, rng=0)))
@@ -92,42 +92,3 @@ def multinomial(machine: Cpu) -> Iterator[Row]:
         8.4,
         {"cuda": {"fastest": 2}},
     )
-
-
-def real_logits(rows: int, machine: Cpu) -> torch.Tensor:
-    recorded = np.load(DATA / "distilgpt2_logits.npy")
-    return torch.tensor(recorded[np.arange(rows) % len(recorded)], device=machine.device)
-
-
-def logits(machine: Cpu) -> Iterator[Row]:
-    gpu = machine.name == "cuda"
-
-    def row(rows: int, top_k: int | None, targets: Targets) -> Row:
-        return Row(
-            f"sample_logits, {rows} x 128,256, {f'top_k {top_k} and ' if top_k else ''}top_p 0.9",
-            rows,
-            lambda n: (3 * torch.randn(n, 128_256, device=machine.device),),
-            lambda _, check, x: gk.random.sample_logits(x, top_k=top_k, top_p=0.9, rng=KEY, check=check),
-            peers.sample_logits(top_k, 0.9),
-            4 * 128_256,
-            targets,
-        )
-
-    # FlashInfer's published times, on a B200.
-    for rows, ms in ((1, 0.057), (32, 0.068), (256, 0.122)) if gpu else ((32, 0),):
-        yield row(rows, 50, {"cuda": {"PyTorch sort": 5, "ms": ms}})
-    yield row(32, None, {})
-
-    # A real row is mostly a distant tail, and the more so the colder it is.
-    def real_row(temperature: float) -> Row:
-        return Row(
-            f"sample_logits, 32 x 50,257 real, top_p 0.9 at temperature {temperature}",
-            32,
-            lambda n: (real_logits(n, machine),),
-            lambda _, check, x: gk.random.sample_logits(x, temperature=temperature, top_p=0.9, rng=KEY, check=check),
-            peers.sample_logits(None, 0.9, temperature),
-            4 * 50_257,
-            {"cuda": {"PyTorch sort": 5}},
-        )
-
-    yield from map(real_row, (0.3, 0.7, 1.0))

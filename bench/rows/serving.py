@@ -42,6 +42,7 @@ def serving(machine: Cpu) -> Iterator[Row]:
             peers.served(50, 0.9, 5, PENALTIES),
             (4 + 4 + 1 + 1 / 8) * LENGTH,
             {"cuda": {"PyTorch compiled": 5}},
+            itemwise=True,
         )
     yield Row(
         f"verify_draft, 8 requests x {DRAFTS} drafts x {LENGTH:,}",

@@ -29,7 +29,11 @@ def results(tmp_path, monkeypatch):
 
 def test_a_missed_target_says_by_how_much():
     targets = {"copy": 0.75, "eager PyTorch": 1.5, "fastest": 1, "JAX": 2}
-    run = RUN | {"rows": {"work": ROW | {"targets": targets}}, "host_us": {"call": {"array": 15, "tensor": 30}}}
+    run = RUN | {
+        "order": ["work"],
+        "rows": {"work": ROW | {"targets": targets}},
+        "host_us": {"call": {"array": 15, "tensor": 30}},
+    }
     text = tables.sections([run])
     assert "| PyTorch compiled | 0.50x | 75% of copy | **missed**: 50.0% too long |" in text
     assert "| 1.5x eager PyTorch | met |" in text
@@ -97,7 +101,7 @@ def test_the_quickstarts_digest_is_compared(on_gpu, verdict):
 
 
 def test_each_stage_names_files_that_exist(tmp_path):
-    words = [word for stage in gpu.STAGES for job in gpu.jobs(stage, tmp_path, "", False) for word in job.command]
+    words = [word for stage in gpu.STAGES for job in gpu.jobs(stage, tmp_path) for word in job.command]
     files = [word for word in words if word.startswith("tests/")]
     assert "tests/kernels/test_gpu_launches.py" in files
     assert [file for file in files if not (gpu.ROOT / file).exists()] == []

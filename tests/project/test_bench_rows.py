@@ -1,11 +1,12 @@
 """The GPU's benchmark rows at a tiny size, so that none first breaks on a real card."""
 
+import dataclasses
+
 import pytest
 
-import gpukern as gk
 from bench.machine import Cpu
-from bench.measure import verify
 from bench.rows import rows
+from bench.verify import verify
 from tests.emulator import RUNTIME
 
 pytestmark = pytest.mark.kernels
@@ -22,5 +23,5 @@ class Emulated(Cpu):
 @pytest.mark.parametrize("part", range(8))
 def test_each_gpu_row_gives_the_references_bits(part):
     for row in rows(Emulated())[part::8]:
-        with gk.use_backend("emulated"):
-            verify(Emulated(), row, 2**14 if row.exact else 16)
+        small = dataclasses.replace(row, n=min(row.n, 2)) if row.itemwise else row
+        verify(Emulated(), small, "emulated", 2**14 if row.exact else 16)

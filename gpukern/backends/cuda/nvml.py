@@ -11,6 +11,8 @@ _QUERIES: dict[str, Callable[[Any], Any]] = {
     "driver": lambda _: pynvml.nvmlSystemGetDriverVersion(),
     "compute_capability": lambda gpu: "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(gpu)),
     "memory_mib": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).total >> 20,
+}
+_CLOCKS: dict[str, Callable[[Any], Any]] = {
     "sm_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM),
     "memory_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_MEM),
     "throttle_reasons": lambda gpu: hex(pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu)),
@@ -40,3 +42,13 @@ def gpus(pci_bus_id: str | None = None) -> list[dict[str, Any]]:
         return []
     finally:
         pynvml.nvmlShutdown()
+
+
+def clock_reader(pci_bus_id: str) -> Callable[[], dict[str, Any]]:
+    """Reads one GPU's clocks, quickly enough to catch it under load. The reading is empty if NVML cannot see it."""
+    try:
+        pynvml.nvmlInit()
+        gpu = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+    except pynvml.NVMLError:
+        return dict
+    return lambda: {field: _ask(query, gpu) for field, query in _CLOCKS.items()}
