@@ -158,7 +158,8 @@ class Gpu(Cpu):
         # The widest dtype, so that the kernel moves 16 bytes at a time.
         source, target = source.view("complex128"), target.view("complex128")
         times = []
-        for copy in (lambda: self.xp.copyto(target, source), lambda: self.xp.conjugate(source, out=target)):
+        copies: Calls = (lambda: self.xp.copyto(target, source), lambda: self.xp.conjugate(source, out=target))
+        for copy in copies:
             copy()
             times.append(self.timing([copy], "CuPy")["ms"])
         return float(2 * source.nbytes / min(times))

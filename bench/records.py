@@ -31,7 +31,7 @@ def why_not_recordable(run: Run) -> str | None:
         return "it did only a share of each row's work" if run["divisor"] != 1 else None
     if run["size"] < (_bench.GPU_SIZE if run["gpu"] else _bench.CPU_SIZE):
         return "its arrays are smaller than the default"
-    return None if run.get("mismatches") == {} else "it did not pass the self-test"
+    return None if run.get("mismatches") == {} and not run.get("crashes") else "it did not pass the self-test"
 
 
 def path_of(folder: Path, run: Run) -> Path:

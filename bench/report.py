@@ -5,6 +5,8 @@ import json
 import re
 from pathlib import Path
 
+from gpukern._command._bench_chart import draw_speed_ups, times
+
 from . import records, tables
 from .records import Run
 
@@ -54,7 +56,7 @@ def headline_table(runs: list[Run]) -> str:
         shown[worst] = f"{shown.get(worst, worst)} (**the worst row** of `{backend}`)"
     rows = {name: row for run in runs for name, row in run["rows"].items()}
     lines = (
-        [text, tables.fastest_peer(rows[name]), *(tables.times(by_name.get(name)) for by_name in ratios.values())]
+        [text, tables.fastest_peer(rows[name]), *(times(by_name.get(name)) for by_name in ratios.values())]
         for name, text in shown.items()
     )
     return tables.table([f"Work, on {records.hardware(runs[0])}", "Fastest peer", *map("`{}`".format, ratios)], lines)
@@ -67,23 +69,6 @@ def readme() -> str:
     before, rest = README.read_text().split(README_START)
     text = "\n".join(map(headline_table, machines.values()))
     return f"{before}{README_START}\n\n{text}\n{README_END}{rest.split(README_END)[1]}"
-
-
-def draw_chart(run: Run) -> None:
-    from matplotlib.figure import Figure
-
-    ratios = _speed_ups(run)
-    figure = Figure(figsize=(10, 0.2 * len(ratios) + 1), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#2a7ab0" if ratio >= 1 else "#c8743a" for ratio in ratios.values()]
-    bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
-    axes.bar_label(bars, list(map(tables.times, ratios.values())), padding=3, fontsize=8)
-    # With room for the labels.
-    limits = min(1, *ratios.values()) / 4, max(1, *ratios.values()) * 4
-    axes.set(xscale="log", xlim=limits, ylim=(len(ratios) - 0.4, -0.6), xlabel="Speed-up over the fastest peer")
-    axes.set_title(f"{run['backend']} backend, {records.hardware(run)}", fontsize=10)
-    axes.tick_params(labelsize=8)
-    figure.savefig(PAGE.with_name(tables.chart_name(run)), dpi=100)
 
 
 def _list_todays_cpu_rows() -> None:
@@ -102,7 +87,8 @@ def write_pages() -> None:
     PAGE.write_text(page())
     README.write_text(readme())
     for run in _with_peers():
-        draw_chart(run)
+        title = f"{run['backend']} backend, {records.hardware(run)}"
+        draw_speed_ups(PAGE.with_name(tables.chart_name(run)), _speed_ups(run), title)
 
 
 def main() -> None:

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
+from gpukern._command._bench import speed_ups
+from gpukern._command._bench_chart import times
 from gpukern._command._machine import is_hardware, label
 
 from .records import Run, hardware, is_short
@@ -22,10 +24,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def figure(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def times(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2f}x"
 
 
 def library(peer: str) -> str:
@@ -134,8 +132,12 @@ def _peers(run: Run) -> str:
 
 
 def _short(run: Run) -> str:
-    lines = ([row["family"], name, figure(row["ms"]), f"{row['of_copy']:.0%}"] for name, row in run["rows"].items())
-    return table(["Family", f"Work, on up to 2^{run['size']} values", "ms", "Of copy"], lines)
+    header = ["Family", f"Work, on up to 2^{run['size']} values", "ms", "Of copy", "Fastest eager peer", "Speed-up"]
+    lines, ratios = [], speed_ups(run)
+    for name, row in run["rows"].items():
+        lines.append([row["family"], name, figure(row["ms"]), f"{row['of_copy']:.0%}" if "of_copy" in row else ""])
+        lines[-1] += [fastest_peer(row), times(ratios[name])] if name in ratios else ["", ""]
+    return table(header, lines)
 
 
 def progress(run: Run, name: str) -> str:

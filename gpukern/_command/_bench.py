@@ -1,37 +1,34 @@
-"""`gpukern bench`: the self-test, and each family's speed beside a plain copy."""
+"""`gpukern bench`: each family's speed beside the libraries that are installed, and the self-test."""
 
 import argparse
+import functools
 import json
+import re
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from .. import boosting, calibration, init, random, rounding
 from .._core.dtypes import FLOAT32, UINT8
-from .._core.files import staged
-from .._core.keys import Key
+from .._core.files import file_to_write, staged
 from ..backends import backend, backend_for, suggest_native, use_backend
-from ..backends.interface import Array, Memory
-from . import _diagnostics, _machine
+from ..backends.interface import Memory
+from . import _diagnostics, _machine, _plot
+from ._bench_chart import draw_speed_ups, times
+from ._bench_peers import Library, libraries
+from ._bench_works import Work, works
 
 FORMAT_VERSION = 1
-# The log2 of the values in an array. A GPU's are far larger than its cache, and all fit a card of 4 GiB.
+# The log2 of the values in an array. A GPU's are far larger than its cache, and ours all fit a card of 4 GiB.
 GPU_SIZE, CPU_SIZE = 27, 24
 SIZES = range(10, 31)
 # A batch is long enough to hide the wait for the device.
 BATCH_MS, MOST_CALLS_IN_A_BATCH, BATCHES = 20, 100, 5
-VOCABULARY = 128_256
-_LINE = "{:13}{:48}{:>10}{:>9}{:>9}"
-
-
-class Work(NamedTuple):
-    family: str
-    name: str
-    # The fewest that it must move.
-    bytes: int
-    call: Callable[[], Any]
+# A call that takes longer than this is not repeated for a median.
+LONG_MS = 250
+NAME_WIDTH, FIGURE_WIDTH = 48, 11
+Record = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +36,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, default=default, metavar="OUT.json", help=f"the record (default: {default})")
     text = f"arrays of 2^N values (default: {GPU_SIZE} on a GPU, {CPU_SIZE} on a CPU)"
     add("--size", type=int, choices=SIZES, metavar="N", help=text)
+    add("--only", metavar="PATTERN", help="a regular expression for the rows to run; this leaves out the self-test")
+    add("--plot", type=Path, metavar="PICTURE", help="draw the speed-ups in a .png, .svg or .pdf")
 
 
-def bench(output: Path, size: int | None) -> int:
-    """Check the bits, and time each family against a plain copy, in about a minute. Exits with 1 on a fault."""
+def bench(output: Path, size: int | None, only: str | None, plot: Path | None) -> int:
+    """Time each family beside NumPy or CuPy, and PyTorch if installed, and check the bits. Exits with 1 on a fault."""
     name = backend()
     size = size or (GPU_SIZE if name == "cuda" else CPU_SIZE)
+    chosen = _chosen(works(2**size), only)
+    if plot:
+        _plot.require_drawable(plot)
+        if file_to_write(plot) == file_to_write(output):
+            raise ValueError(f"{plot}: --plot and --output must be different files")
+    peers = libraries(name)
     record = {"gpukern_bench": FORMAT_VERSION, **_machine.describe(name), "size": size, "rows": {}, "failed": {}}
 
     def save() -> None:
@@ -53,85 +58,132 @@ def bench(output: Path, size: int | None) -> int:
             draft.write_text(json.dumps(record, indent=1) + "\n")
 
     save()
-    print(f"{_machine.label(record)}; arrays of 2^{size} values", flush=True)
-    record["mismatches"] = _diagnostics.mismatches()
-    save()
-    print(_diagnostics.verdict(record["mismatches"]), end="\n\n")
-    print(_LINE.format("family", "work", "ms", "GB/s", "of copy"), flush=True)
+    print(f"{_machine.label(record)}; the {name} backend; arrays of 2^{size} values", flush=True)
     with use_backend(name):
-        memory = backend_for(None).memory
-        for work in _works(memory, 2**size):
-            try:
-                ms = _median_ms(work.call, memory)
-            except Exception as error:
-                record["failed"][work.name] = " ".join(str(error).split())[:500]
-                print(f"{work.family:13}{work.name} failed: {record['failed'][work.name]}", flush=True)
-            else:
-                share = work.bytes / ms / record.setdefault("copy_bytes_per_ms", work.bytes / ms)
-                record["rows"][work.name] = {"family": work.family, "ms": ms, "bytes": work.bytes, "of_copy": share}
-                figures = f"{ms:,.3f}", f"{work.bytes / ms / 1e6:,.1f}", f"{share:.0%}"
-                print(_LINE.format(work.family, work.name, *figures), flush=True)
-            save()
-            if not record["rows"]:
-                break
-    if name != "cuda":
-        print("The copy runs on one thread, into memory that is mapped already.")
-    print(f"\nWrote {output}. It names the hardware and the versions, and nothing of you: please send it to us.")
+        _time_works(record, chosen, peers, save)
+    print("\nPeers run eagerly. A first call compiles its kernels, unless an earlier run has left them on disk.")
+    if plot:
+        _draw(plot, record)
+    # It comes last, since it compiles every kernel.
+    if only is None:
+        faults = _diagnostics.faults()
+        record |= faults._asdict()
+        save()
+        print(_diagnostics.verdict(faults))
+    print(f"Wrote {output}. It names the hardware and the versions, and nothing of you: please send it to us.")
     suggest_native()
-    return 1 if record["mismatches"] or record["failed"] else 0
+    return 1 if record["failed"] or record.get("mismatches") or record.get("crashes") else 0
 
 
-def _works(memory: Memory, count: int) -> Iterator[Work]:
-    """The copy comes first."""
-    key = Key(1)
-    fast: dict[str, Any] = {"rng": key, "check": False}
-    x, other = random.normal(size=count, **fast), memory.empty((count,), FLOAT32)
-    yield Work("", "copy", 8 * count, lambda: memory.assign(other, x))
-    yield Work(
-        "rounding", "stochastic_round to bfloat16", 6 * count, lambda: rounding.stochastic_round(x, "bfloat16", **fast)
-    )
-    narrow: Array = rounding.stochastic_round(x, "bfloat16", **fast)
-    yield Work(
-        "rounding",
-        "quantize_blocks, bfloat16 to mxfp8",
-        3 * count + count // 32,
-        lambda: rounding.quantize_blocks(narrow, "mxfp8", check=False),
-    )
-    yield Work("random", "normal", 4 * count, lambda: random.normal(size=count, **fast))
-    shapes = random.uniform(0.1, 5.0, count // 4, **fast)
-    yield Work("random", "gamma, shapes in (0.1, 5)", 8 * shapes.size, lambda: random.gamma(shapes, **fast))
-    length = min(VOCABULARY, count)
-    rows = min(256, count // length)
-    logits = random.normal(0.0, 3.0, (rows, length), **fast)
-    yield Work(
-        "random",
-        f"sample_logits, {rows} x {length:,}, top-k and top-p",
-        4 * logits.size,
-        lambda: random.sample_logits(logits, top_k=50, top_p=0.9, **fast),
-    )
-    yield Work("calibration", "histogram, 8,001 bins", 4 * count, lambda: calibration.histogram(x, 8001, (-6.0, 6.0)))
-    gradients = x[: shapes.size]
-    yield Work(
-        "boosting",
-        "discretize_gradients",
-        18 * shapes.size,
-        lambda: boosting.discretize_gradients(gradients, shapes, **fast),
-    )
-    yield Work("init", "Xavier", 4 * count, lambda: init.Xavier("uniform")("weight", other.reshape(-1, 1024), rng=key))
+def _chosen(every: list[Work], only: str | None) -> list[Work]:
+    try:
+        chosen = [work for work in every if re.search(only or "", work.name)]
+    except re.error as error:
+        raise ValueError(f"--only takes a regular expression, got {only!r}: {error}") from None
+    if not chosen:
+        raise ValueError(f"--only {only!r} matches no row of: {'; '.join(work.name for work in every)}")
+    return chosen
 
 
-def _median_ms(call: Callable[[], Any], memory: Memory) -> float:
+def _draw(plot: Path, record: Record) -> None:
+    if not (ratios := speed_ups(record)):
+        print(f"{plot} is not drawn, as no row has a peer's time.")
+        return
+    with staged(plot) as draft:
+        draw_speed_ups(draft, ratios, f"gpukern's {record['backend']} backend. {_machine.label(record)}")
+
+
+def speed_ups(record: Record) -> dict[str, float]:
+    """Over the fastest peer, for each row that has one."""
+    return {name: min(row["peers"].values()) / row["ms"] for name, row in record["rows"].items() if row.get("peers")}
+
+
+def _time_works(record: Record, chosen: Sequence[Work], peers: Sequence[Library], save: Callable[[], None]) -> None:
+    memory = backend_for(None).memory
+    # A CPU's copy runs on one thread into mapped memory, so it is no yardstick for whole calls.
+    if on_gpu := record["backend"] == "cuda":
+        record["copy_bytes_per_ms"] = _copy_bytes_per_ms(memory, 2 ** record["size"])
+        print(f"A copy on the device moves {record['copy_bytes_per_ms'] / 1e6:,.0f} GB/s.")
+    heading = None
+    for work in chosen:
+        previous, heading = heading, "Large arrays" if work.bytes else "Small arrays, with a wait after each call"
+        if heading != previous:
+            share = ["of copy" if work.bytes else ""] * on_gpu
+            print("\n" + _line(heading, ["first call", "gpukern", *share, *(peer.name for peer in peers), "speed-up"]))
+        try:
+            row = record["rows"][work.name] = _time_work(work, memory, peers)
+        except Exception as error:
+            record["failed"][work.name] = _diagnostics.one_line(error)
+            print(f"{work.name} failed: {record['failed'][work.name]}", flush=True)
+        else:
+            cells = [_duration(row["first_call_ms"]), _duration(row["ms"])]
+            if on_gpu and work.bytes:
+                row["of_copy"] = work.bytes / row["ms"] / record["copy_bytes_per_ms"]
+            cells += [f"{row['of_copy']:.0%}" if "of_copy" in row else ""] * on_gpu
+            cells += [_peer_cell(row, peer.name) for peer in peers]
+            print(_line(work.name, [*cells, times(speed_ups(record).get(work.name))]), flush=True)
+        save()
+
+
+def _time_work(work: Work, memory: Memory, peers: Sequence[Library]) -> Record:
+    inputs = work.inputs()
+    # Copies, since some works write to their arrays.
+    call = functools.partial(work.ours, *(memory.upload(array.copy()) for array in inputs))
+    row: Record = {"family": work.family, "bytes": work.bytes, "first_call_ms": _batch_ms(call, memory, 1)}
+    row |= {"ms": _median_ms(call, memory, waits=not work.bytes), "peers": {}, "peers_failed": {}}
+    del call
+    for peer in peers:
+        for form in work.peers.get(peer.name, ()):
+            try:
+                ms = _time_peer(peer, form, inputs, memory, waits=not work.bytes)
+                row["peers"][peer.name] = min(ms, row["peers"].get(peer.name, ms))
+            except Exception as error:
+                row["peers_failed"][peer.name] = _diagnostics.one_line(error)
+        peer.release()
+    return row
+
+
+def _time_peer(peer: Library, form: Callable[..., Any], inputs: Sequence[Any], memory: Memory, waits: bool) -> float:
+    call = functools.partial(form, peer.module, *map(peer.upload, inputs))
+    _batch_ms(call, memory, 1)
+    return _median_ms(call, memory, waits)
+
+
+def _copy_bytes_per_ms(memory: Memory, count: int) -> float:
+    source, target = (memory.zeros((count,), FLOAT32) for _ in range(2))
+    return float(2 * source.nbytes / _median_ms(lambda: memory.assign(target, source), memory, waits=False))
+
+
+def _batch_ms(call: Callable[[], Any], memory: Memory, calls: int) -> float:
+    """The time of each, until the device has finished the last."""
     last = memory.zeros((1,), UINT8)
+    # A download waits for all that was queued before it. Every library here works on the default stream.
+    memory.download(last)
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    memory.download(last)
+    return 1e3 * (time.perf_counter() - start) / calls
 
-    def ms_each(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        # A download waits for all that was queued before it.
-        memory.download(last)
-        return 1e3 * (time.perf_counter() - start) / calls
 
-    # The first call compiles, and fills the memory pool.
-    ms_each(1)
-    calls = max(1, min(MOST_CALLS_IN_A_BATCH, round(BATCH_MS / ms_each(1))))
-    return statistics.median(ms_each(calls) for _ in range(BATCHES))
+def _median_ms(call: Callable[[], Any], memory: Memory, waits: bool) -> float:
+    """With `waits`, each call ends before the next starts."""
+    once_ms = _batch_ms(call, memory, 1)
+    if once_ms > LONG_MS:
+        return once_ms
+    calls = max(1, min(MOST_CALLS_IN_A_BATCH, round(BATCH_MS / once_ms)))
+    calls_in_a_batch, batches = (1, calls * BATCHES) if waits else (calls, BATCHES)
+    return statistics.median(_batch_ms(call, memory, calls_in_a_batch) for _ in range(batches))
+
+
+def _line(name: str, cells: Sequence[str]) -> str:
+    return (f"{name:{NAME_WIDTH}}" + "".join(f"{cell:>{FIGURE_WIDTH}}" for cell in cells)).rstrip()
+
+
+def _peer_cell(row: Record, peer: str) -> str:
+    return _duration(row["peers"][peer]) if peer in row["peers"] else "failed" if peer in row["peers_failed"] else "-"
+
+
+def _duration(ms: float) -> str:
+    value, unit = (ms / 1e3, "s") if ms >= 999.5 else (ms, "ms") if ms >= 0.9995 else (ms * 1e3, "us")
+    return f"{value:.3g} {unit}"

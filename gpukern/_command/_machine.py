@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.cuda import nvml, runtime
+from ..backends.cuda.versions import cuda_versions
 
 _LIBRARIES = ("gpukern", "numpy", "cupy", "torch", "torchao", "jax")
 
@@ -19,6 +20,8 @@ def describe(backend: str) -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", processors.read_text()) if processors.exists() else None
     gpus = nvml.gpus(runtime.pci_bus_id()) if backend == "cuda" else []
     versions = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
+    if backend == "cuda":
+        versions |= cuda_versions()
     return {
         "backend": backend,
         "date": datetime.date.today().isoformat(),

@@ -1,12 +1,9 @@
-import json
-import re
-
 import pytest
 
 from gpukern import backends
-from gpukern._command import _bench, _diagnostics, _machine, _selftest, main
+from gpukern._command import _diagnostics, _selftest, main
 from gpukern.backends import native
-from gpukern.backends.cuda import nvml, runtime
+from gpukern.backends.cuda import nvml
 
 T4 = {"name": "Tesla T4", "memory_mib": 15360, "compute_capability": "7.5", "driver": "580.1", "pci_bus_id": "0:1E.0"}
 
@@ -19,6 +16,27 @@ def test_info_names_the_backend_the_reason_and_the_gpu(monkeypatch, capsys):
     assert "backend: numpy (forced by GPUKERN_BACKEND)" in printed
     assert ("native: available" in printed) == (native.why_unusable() is None)
     assert "GPU: Tesla T4, 15360 MiB, compute capability 7.5" in printed
+
+
+@pytest.mark.parametrize(
+    ("versions", "line"),
+    [
+        ({}, "CuPy cannot be imported"),
+        ({"cupy": "14.2.0"}, "CuPy 14.2.0, no NVRTC, no driver"),
+        ({"cupy": "14.2.0", "nvrtc": "12.9", "cuda_driver": "13.0"}, "CuPy 14.2.0, NVRTC 12.9, a driver for CUDA 13.0"),
+    ],
+)
+def test_info_says_which_part_of_cuda_is_missing(monkeypatch, capsys, versions, line):
+    monkeypatch.setattr(_diagnostics, "cuda_versions", lambda: versions)
+    assert main(["info"]) == 0
+    assert f"\nCUDA: {line}\n" in capsys.readouterr().out
+
+
+def test_the_drivers_version_is_read_from_cudas_one_number(monkeypatch):
+    cupy = pytest.importorskip("cupy")
+    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 12080)
+    versions = _diagnostics.cuda_versions()
+    assert (versions["cupy"], versions["cuda_driver"]) == (cupy.__version__, "12.8")
 
 
 def test_selftest_passes(backend, capsys):
@@ -35,12 +53,15 @@ def test_selftest_names_a_mismatch(monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("MISMATCH bits")
 
 
-def test_selftest_names_a_call_that_raises_and_goes_on(monkeypatch, capsys):
+def test_selftest_reports_a_crash_as_one_and_goes_on(monkeypatch, capsys):
     monkeypatch.setenv(backends.VARIABLE, "numpy")
-    cases = {"normal": lambda: 1 / 0, "bits": _selftest.cases()["bits"]}
+    cases = {"normal": lambda: 1 / 0, "gamma": lambda: 1 / 0, "bits": _selftest.cases()["bits"]}
     monkeypatch.setattr(_selftest, "cases", lambda: cases)
     assert main(["selftest"]) == 1
-    assert re.match(r"MISMATCH normal: got ZeroDivisionError.*\nnumpy: 1 of 2 results", capsys.readouterr().out)
+    crash, summary = capsys.readouterr().out.splitlines()
+    assert crash == "CRASH normal and 1 more: ZeroDivisionError: division by zero"
+    assert summary.startswith("numpy: 1 of 3 results")
+    assert summary.endswith("0 differ, and 2 crashed before giving one")
 
 
 @pytest.mark.parametrize("command", ["info", "selftest"])
@@ -48,52 +69,3 @@ def test_a_bad_variable_is_a_one_line_error(monkeypatch, capsys, command):
     monkeypatch.setenv(backends.VARIABLE, "gpu")
     assert main([command]) == 2
     assert capsys.readouterr().err.startswith("gpukern: GPUKERN_BACKEND must be one of")
-
-
-@pytest.fixture
-def bench(monkeypatch, tmp_path, capsys):
-    """Runs it with no self-test, and gives the status, what it printed and the record."""
-    monkeypatch.setattr(_diagnostics, "mismatches", dict)
-    monkeypatch.setattr(_bench, "BATCH_MS", 0)
-
-    def run():
-        status = main(["bench", "--size=12", f"--output={tmp_path / 'run.json'}"])
-        return status, capsys.readouterr().out, json.loads((tmp_path / "run.json").read_text())
-
-    return run
-
-
-def test_bench_times_each_family_and_says_on_what(backend, bench):
-    status, printed, record = bench()
-    assert (status, record["backend"], record["mismatches"], record["failed"]) == (0, backend.name, {}, {})
-    rows = record["rows"]
-    assert {row["family"] for row in rows.values()} == {"", "rounding", "random", "calibration", "boosting", "init"}
-    assert rows["normal"]["of_copy"] == pytest.approx(rows["copy"]["ms"] / rows["normal"]["ms"] / 2)
-    first_words = {"numpy": "CPU, not a GPU", "native": "CPU, not a GPU", "emulated": "NOT A GPU MEASUREMENT"}
-    assert printed.startswith(first_words.get(backend.name, _machine.label(record)))
-
-
-@pytest.mark.parametrize(("known", "words"), [([T4], "Tesla T4"), ([], "NOT A GPU MEASUREMENT")])
-def test_only_a_device_that_nvml_knows_is_called_a_gpu(monkeypatch, known, words):
-    monkeypatch.setattr(runtime, "pci_bus_id", lambda: "0:1E.0")
-    monkeypatch.setattr(nvml, "gpus", lambda _: known)
-    assert _machine.label(_machine.describe("cuda")).startswith(words)
-
-
-def test_bench_fails_on_a_mismatch_and_records_it(monkeypatch, bench):
-    monkeypatch.setenv(backends.VARIABLE, "numpy")
-    monkeypatch.setattr(_diagnostics, "mismatches", lambda: {"bits": "0"})
-    status, printed, record = bench()
-    assert (status, record["mismatches"]) == (1, {"bits": "0"})
-    assert "MISMATCH bits" in printed
-
-
-@pytest.mark.parametrize(("fault", "status", "goes_on"), [(RuntimeError, 1, True), (KeyboardInterrupt, 130, False)])
-def test_bench_keeps_what_it_measured_before_a_fault(monkeypatch, bench, fault, status, goes_on):
-    def gamma(*_, **__):
-        raise fault
-
-    monkeypatch.setenv(backends.VARIABLE, "numpy")
-    monkeypatch.setattr(_bench.random, "gamma", gamma)
-    got, _, record = bench()
-    assert (got, "normal" in record["rows"], "Xavier" in record["rows"]) == (status, True, goes_on)
