@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from bench import gpu, records, report, sass, tables
+from bench import gpu, records, report, tables
 
 ROW = {"ms": 2.0, "checked_ms": 3.0, "extra_mib": 0, "bytes": 100, "commit": "abc", "targets": {}}
 ROW |= {"peers": {"PyTorch sort": 3.0, "PyTorch compiled": 1.0}, "not_measured": {"JAX": ""}}
@@ -43,6 +43,21 @@ def test_a_missed_target_says_by_how_much():
     assert "| work | not measured | 3 | 1 |" in text
 
 
+def test_a_gpu_table_keeps_host_and_device_apart_and_says_what_is_missing():
+    clocks = {"sm_clock_mhz": 1980, "memory_clock_mhz": 2619}
+    graphed = ROW | {"ms": 0.5, "host_us": 17.0, "clocks": clocks, "targets": {"fastest": 1, "b": 5, "ms": 0.4}}
+    uncaptured = ROW | {"uncaptured": "it waits", "clocks": clocks | {"sm_clock_mhz": 1755}}
+    run = RUN | {"rows": {"normal, 2^9": graphed, "b": uncaptured}}
+    text = tables.sections([run])
+    assert "| normal, 2^9 | 0.5 | 17 |" in text
+    assert "| 1x fastest | met, of the peers measured |" in text
+    assert "| 5x b | **missed**: 25.0% too long |" in text
+    assert "| b | 2 (no graph) |" in text
+    assert "| c | not measured |" in text
+    assert "at 1,755 to 1,980 MHz, and the memory at 2,619 MHz" in text
+    assert "| G | `cuda` | 2 of 3 | 1 | 2 | 0 |" in tables.overview([run])
+
+
 def test_one_command_turns_a_gpu_machines_folder_into_the_tables(results, tmp_path, monkeypatch):
     for run in (RUN | {"rows": RUN["rows"] | {"c": ROW | {"ms": 8.0}}}, SHORT):
         records.write(tmp_path / "out", run)
@@ -65,6 +80,7 @@ def test_one_command_turns_a_gpu_machines_folder_into_the_tables(results, tmp_pa
         (RUN | {"divisor": 2}, "only a share"),
         (SHORT | {"size": 12}, "smaller"),
         (SHORT | {"mismatches": {"bits": "0"}}, "self-test"),
+        (SHORT | {"crashes": {"bits": "an error"}}, "self-test"),
     ],
 )
 def test_what_is_no_measurement_is_never_recorded(results, run, cause):
@@ -95,6 +111,15 @@ def test_a_job_keeps_what_it_wrote_however_it_ends(ending, seconds, verdict):
     assert log.getvalue() == "job| first\n"
 
 
+@pytest.mark.parametrize("ending", [f"exit {gpu.RESUME_STATUS}", "kill -SEGV $$"])
+def test_a_benchmark_that_crashes_is_resumed(ending):
+    job = gpu.Job("ours", ["sh", "-c", f'echo "[$1]"; [ "$1" = --resume ] || {ending}', "sh"])
+    log = io.StringIO()
+    with contextlib.ExitStack() as cleanup:
+        assert gpu.run_to_the_end(job, 60, log, cleanup).verdict == "ok"
+    assert log.getvalue() == "ours| []\nours| [--resume]\n"
+
+
 @pytest.mark.parametrize(("on_gpu", "verdict"), [("digest ab", "ok"), ("digest cd", "FAILED"), ("", "FAILED")])
 def test_the_quickstarts_digest_is_compared(on_gpu, verdict):
     assert gpu.same_digests(*(gpu.Outcome("", "ok", 0, text) for text in (on_gpu, "digest ab"))).verdict == verdict
@@ -105,35 +130,3 @@ def test_each_stage_names_files_that_exist(tmp_path):
     files = [word for word in words if word.startswith("tests/")]
     assert "tests/kernels/test_gpu_launches.py" in files
     assert [file for file in files if not (gpu.ROOT / file).exists()] == []
-
-
-LISTING = """
-.text.copy:
-.L_x_0:
-        /*0000*/ @P1 BRA `(.L_x_1) ;
-        /*0010*/ LDG.E.128 R4, [R2] ;
-        /*0020*/ BRA `(.L_x_2) ;
-.L_x_1:
-        /*0030*/ LDG.E R4, [R2] ;
-.L_x_2:
-        /*0040*/ IMAD.WIDE.U32 R6, R4, R5, RZ ;
-        /*0050*/ LOP3.LUT R4, R6, R7, R5, 0x96, !PT ;
-        /*0060*/ I2FP.F32.S32 R4, R4 ;
-        /*0070*/ F2F.F64.F32 R4, R4 ;
-        /*0080*/ DADD R4, R4, R4 ;
-        /*0090*/ @!P2 BRA `(.L_x_3) ;
-        /*00a0*/ MUFU.RCP R4, R4 ;
-.L_x_3:
-        /*00b0*/ STG.E.64 [R8], R4 ;
-        /*00c0*/ @P0 BRA `(.L_x_0) ;
-.L_x_4:
-        /*00d0*/ LDG.E.U16 R4, [R2] ;
-        /*00e0*/ @P0 BRA `(.L_x_4) ;
-"""
-
-
-def test_the_hot_loop_is_the_wide_one_without_its_rare_paths_and_is_counted_by_pipe():
-    loop = sass.hot_loop(LISTING, "copy")
-    assert (loop.widths("LDG"), loop.widths("STG")) == ([16], [8])
-    counts = {"issue": 11, "integer": 2, "multiply": 2, "float64": 1, "special": 1, "memory": 2}
-    assert loop.per_byte() == {pipe: count / 24 for pipe, count in counts.items()}

@@ -4,19 +4,11 @@ import dataclasses
 
 import pytest
 
-from bench.machine import Cpu
+from bench.estimate import Emulated
 from bench.rows import rows
 from bench.verify import verify
-from tests.emulator import RUNTIME
 
 pytestmark = pytest.mark.kernels
-
-
-class Emulated(Cpu):
-    name = "cuda"
-
-    def array(self, tensor):
-        return RUNTIME.upload(super().array(tensor))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
