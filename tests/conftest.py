@@ -11,7 +11,7 @@ from gpukern.backends import native
 from gpukern.backends.cuda import runtime
 from gpukern.backends.numpy import philox
 from gpukern.backends.plans import sources
-from tests import emulator, optional
+from tests import emulator, mock_cuda, optional
 
 emulator.register()
 settings.register_profile(
@@ -25,8 +25,8 @@ WHY_NOT = {
     "native": native.why_unusable,
     "cuda": runtime.why_unusable,
 }
-# Turing, Ampere, Hopper, and Blackwell's two. From 100 on, NVRTC compiles with a newer LLVM.
-ARCHITECTURES = [75, 80, 90, 100, 120]
+# Turing, Ampere, Ada, Hopper, and Blackwell's two. From 100 on, NVRTC compiles with a newer LLVM.
+ARCHITECTURES = [75, 80, 89, 90, 100, 120]
 CHOSEN = pytest.StashKey()
 
 
@@ -77,7 +77,11 @@ def pytest_collection_modifyitems(config, items):
             items[:] = [item for item in items if not item.get_closest_marker(marker)]
     for item in items:
         if item.get_closest_marker("gpu") and "cuda" not in chosen:
-            item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+            item.add_marker(pytest.mark.skip(reason="needs a GPU, or tests/mock_cuda"))
+        elif item.get_closest_marker("mock_only") and not mock_cuda.is_running():
+            item.add_marker(pytest.mark.skip(reason="needs tests/mock_cuda"))
+        elif (marker := item.get_closest_marker("not_on_the_mock")) and mock_cuda.is_running():
+            item.add_marker(pytest.mark.skip(reason=f"not on the mock of CUDA: {marker.args[0]}"))
 
 
 @pytest.fixture

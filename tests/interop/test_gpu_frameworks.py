@@ -1,4 +1,4 @@
-"""PyTorch's and JAX's arrays on a real GPU."""
+"""PyTorch's and JAX's arrays on a GPU."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def assert_tensors(tensors, arrays):
 
 def work(x, index, step):
     options = {"rng": gk.Key(1, step), "check": False}
-    return [
+    results = [
         *(operation(x, **options) for operation in ROWWISE.values()),
         *(operation(x[0], **options) for name, operation in VECTOR.items() if name not in ("bits", "integers")),
         stochastic_round(x.T, "float8_e4m3fn", **options),
@@ -34,6 +34,7 @@ def work(x, index, step):
         gk.boosting.leaf_outputs(x[0], x[1], index, 7, check=False),
         gk.calibration.calibrate([x, x], "mse", check=False),
     ]
+    return arrays_of(results)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -142,6 +143,7 @@ def test_the_host_can_be_forced():
     assert_tensors(arrays_of(reference(CASES["mxfp8"], put)), expected("mxfp8"))
 
 
+@pytest.mark.not_on_the_mock("NCCL's kernels are machine code")
 def test_one_rank_over_nccl(monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     g, h, leaves = map(put, (G, H, LEAVES))
@@ -154,6 +156,7 @@ def test_one_rank_over_nccl(monkeypatch):
     assert_tensors([outputs, threshold], [gk.boosting.leaf_outputs(G, H, LEAVES, 5), gk.calibration.calibrate(G)])
 
 
+@pytest.mark.not_on_the_mock("XLA's kernels are machine code")
 @pytest.mark.parametrize("name", CASES)
 def test_jax_arrays_give_jax_arrays_with_numpys_bits(name):
     jax = import_jax()

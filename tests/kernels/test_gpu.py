@@ -1,4 +1,4 @@
-"""What only a real GPU can show: the runtime file, streams, graphs and 64-bit sizes."""
+"""What the emulator cannot show: the runtime file, streams, graphs and 64-bit sizes."""
 
 import numpy as np
 import pytest
@@ -44,6 +44,7 @@ def test_bfloat16_round_trips_through_cupy(cp):
     assert_same_bits(rounded.astype(np.float32), x.astype(np.float32))
 
 
+@pytest.mark.not_on_the_mock("it would take hours, and the estimates that it refines are the hardware's")
 def test_the_branch_free_root_and_reciprocal_are_exact_for_every_float_in_range(cp):
     check = """
     KERNEL(BLOCK) check(u32* wrong) {
@@ -154,6 +155,7 @@ def test_a_graph_accumulates_where_it_was_captured(cp):
         assert (total.gradients.tolist(), float(largest)) == ([2500], 100)
 
 
+@pytest.mark.not_on_the_mock("it would take hours")
 def test_more_than_two_to_the_32_elements(cp):
     if cp.cuda.Device().mem_info[0] < 8 * HUGE:
         pytest.skip("needs 32 GiB of GPU memory")

@@ -122,6 +122,7 @@ def test_orthogonal_needs_no_cusolver(gpu, monkeypatch):
     np.testing.assert_allclose(weight @ weight.T, np.eye(8), atol=1e-6)
 
 
+@pytest.mark.not_on_the_mock("compute-sanitizer needs the real driver")
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not on the PATH")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_the_self_test_is_clean_under_compute_sanitizer(tool):
