@@ -3,7 +3,6 @@
 import argparse
 import gc
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import torch
 import gpukern as gk
 from gpukern.backends import native
 
-from . import records, report, tables
+from . import provenance, records, report, tables
 from .gpu import RESUME_STATUS
 from .gpu_machine import Gpu
 from .machine import Cpu
@@ -44,11 +43,6 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def _commit() -> str:
-    status, output = subprocess.getstatusoutput("git describe --always --dirty")
-    return "unknown" if status else output
-
-
 def main() -> int:
     options = parse()
     torch.manual_seed(0)
@@ -56,7 +50,7 @@ def main() -> int:
     backends = ["cuda"] if isinstance(machine, Gpu) else ["numpy"] if native.why_unusable() else ["native", "numpy"]
     if options.divisor > 1:
         machine.seconds, machine.tiny_batch, machine.rotate_bytes = 0, 1, 0
-    commit = options.commit or _commit()
+    commit = options.commit or provenance.commit_of(provenance.ROOT)
     session = Session(machine, backends, options.only, options.divisor, commit, options.out, options.resume)
     runs = list(session.runs.values())
     if not session.chosen_rows():

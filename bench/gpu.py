@@ -21,7 +21,7 @@ from typing import IO, NamedTuple
 ROOT = Path(__file__).parent.parent
 # The parts of `python -m bench`, which share one record.
 BENCH_STAGES = ("ours", "eager", "compiled", "jax", "tenfold")
-STAGES = ("selftest", *BENCH_STAGES, "short", "quickstart", "checks", "tests", "sanitizer")
+STAGES = ("host", "selftest", *BENCH_STAGES, "short", "quickstart", "checks", "tests", "sanitizer")
 # The limit of a machine that is lent for ten minutes, less a margin.
 SECONDS = 570
 # With this, `python -m bench` asks for a new process, since a kernel's fault has spoiled its own.
@@ -67,7 +67,9 @@ def jobs(stage: str, out: Path, commit: str = "", only: str = "", rehearse: bool
             *[f"--divisor={2**16}"] * rehearse,
         ]
         return [Job(stage, [python, "-m", "bench", stage, *options], "cuda")]
+    host = [python, "-m", "bench.host_time", f"--out={out / 'host.json'}", f"--commit={commit}"]
     return {
+        "host": [Job("host", [*host, *["--rounds=1"] * rehearse], "cuda")],
         "selftest": [Job("selftest", [python, "-m", "gpukern", "selftest"], "cuda")],
         "quickstart": [Job("quickstart", quickstart, "cuda"), Job("quickstart on the CPU", quickstart, "numpy")],
         # Verbose, so that the log has each result if the stage is cut off.

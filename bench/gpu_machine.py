@@ -1,5 +1,6 @@
 """The GPU under test. Device time comes from the replay of a CUDA graph, in which Python has no part."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -154,12 +155,12 @@ class Gpu(Cpu):
 
     def copy_bytes_per_ms(self, count: int) -> float:
         """The faster of the driver's copy and a kernel's, since cards differ in which that is."""
-        source, target = (self.array(torch.rand(count, device=self.device)) for _ in range(2))
-        # The widest dtype, so that the kernel moves 16 bytes at a time.
-        source, target = source.view("complex128"), target.view("complex128")
+        source, target = (torch.rand(count, device=self.device) for _ in range(2))
+        copies: Calls = [functools.partial(self.xp.copyto, self.array(target), self.array(source))]
+        if self.device == "cuda":
+            copies = [*copies, lambda: torch.neg(source, out=target)]
         times = []
-        copies: Calls = (lambda: self.xp.copyto(target, source), lambda: self.xp.conjugate(source, out=target))
         for copy in copies:
             copy()
-            times.append(self.timing([copy], "CuPy")["ms"])
+            times.append(self.timing([copy])["ms"])
         return float(2 * source.nbytes / min(times))

@@ -101,8 +101,7 @@ def measure_tiny_calls(machine: Cpu, backend: str) -> dict[str, dict[str, float]
     """Each one's microseconds on the host, with an array and with a tensor."""
     tensors = [torch.ones(shape, device=machine.device) for shape in ((64,), (4, 16))]
     kinds = {"array": tiny_calls(*(machine.array(tensor.clone()) for tensor in tensors))}
-    if machine.device == machine.name:
-        kinds["tensor"] = tiny_calls(*tensors)
+    kinds["tensor"] = tiny_calls(*tensors)
     results = {}
     with gk.use_backend(backend):
         for name in kinds["array"]:

@@ -10,14 +10,14 @@ from gpukern._core.files import staged
 
 RESULTS = Path(__file__).parent / "results"
 # The records that an output folder may hold.
-FILES = ("cuda.json", "native.json", "numpy.json", "*short.json")
+FILES = ("cuda.json", "native.json", "numpy.json", "*short.json", "*host.json")
 
 Run = dict[str, Any]
 
 
-def is_short(run: Run) -> bool:
-    """Whether `gpukern bench` wrote it."""
-    return "gpukern_bench" in run
+def kind(run: Run) -> str:
+    """What wrote it: `python -m bench` is "rows", `gpukern bench` "short", and host_time.py "host"."""
+    return "short" if "gpukern_bench" in run else "host" if "x_plus_x_us" in run else "rows"
 
 
 def hardware(run: Run) -> str:
@@ -27,15 +27,15 @@ def hardware(run: Run) -> str:
 def why_not_recordable(run: Run) -> str | None:
     if not is_hardware(run):
         return "NVML does not know its device, so it may be a stand-in for a GPU"
-    if not is_short(run):
-        return "it did only a share of each row's work" if run["divisor"] != 1 else None
+    if kind(run) != "short":
+        return "it did only a share of each row's work" if run.get("divisor", 1) != 1 else None
     if run["size"] < (_bench.GPU_SIZE if run["gpu"] else _bench.CPU_SIZE):
         return "its arrays are smaller than the default"
     return None if run.get("mismatches") == {} and not run.get("crashes") else "it did not pass the self-test"
 
 
 def path_of(folder: Path, run: Run) -> Path:
-    return folder / f"{run['backend']}{'-short' * is_short(run)}.json"
+    return folder / (f"{run['backend']}.json" if kind(run) == "rows" else f"{run['backend']}-{kind(run)}.json")
 
 
 def write(folder: Path, run: Run) -> None:
@@ -45,7 +45,7 @@ def write(folder: Path, run: Run) -> None:
 
 
 def recorded() -> list[Run]:
-    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"), key=lambda path: path.stem)]
 
 
 def record(run: Run) -> None:
@@ -53,7 +53,7 @@ def record(run: Run) -> None:
     if reason := why_not_recordable(run):
         raise ValueError(f"this run cannot be recorded: {reason}")
     path = path_of(RESULTS, run)
-    if not is_short(run):
+    if kind(run) == "rows":
         before = json.loads(path.read_text()) if path.exists() else None
         if before is None or hardware(before) != hardware(run):
             before = {"rows": {}, "failed": {}, "versions": {}}

@@ -34,7 +34,7 @@ def page() -> str:
     parts = [PAGE.read_text().split(MARKER)[0] + MARKER + "\n", "## Results\n"]
     if not any(run["gpu"] for run in runs):
         parts.append("**No GPU run is recorded.** [Kernels](kernels.md) has estimates.\n")
-    parts += [tables.overview([run for run in runs if not records.is_short(run)]), tables.sections(runs, charts=True)]
+    parts += [tables.overview([run for run in runs if records.kind(run) == "rows"]), tables.sections(runs, charts=True)]
     return "\n".join(parts)
 
 
@@ -43,7 +43,7 @@ def _speed_ups(run: Run) -> dict[str, float]:
 
 
 def _with_peers() -> list[Run]:
-    return [run for run in records.recorded() if not records.is_short(run) and _speed_ups(run)]
+    return [run for run in records.recorded() if records.kind(run) == "rows" and _speed_ups(run)]
 
 
 def headline_table(runs: list[Run]) -> str:
@@ -74,7 +74,7 @@ def readme() -> str:
 def _list_todays_cpu_rows() -> None:
     """So that a row which is newer than a record is shown as not measured."""
     for run in records.recorded():
-        if not run["gpu"] and not records.is_short(run):
+        if not run["gpu"] and records.kind(run) == "rows":
             # Reading the page, as the tests do, needs no PyTorch.
             from .machine import Cpu
             from .rows import rows

@@ -67,8 +67,9 @@ class Session:
         if not self.resume:
             self._main["tried"][part] = []
         if part == "tiny":
-            for backend, run in self.runs.items():
-                run["host_us"] = measure_tiny_calls(self.machine, backend)
+            # host_time.py has a GPU's.
+            for backend in self.runs.keys() - {"cuda"}:
+                self.runs[backend]["host_us"] = measure_tiny_calls(self.machine, backend)
         else:
             self._run_rows(part)
         for backend, run in self.runs.items():
@@ -104,7 +105,7 @@ class Session:
     def _prepare_gpu(self, gpu: Gpu, part: str, names: list[str]) -> None:
         start = time.monotonic()
         if "copy_bytes_per_ms" not in self._main:
-            self._main["copy_bytes_per_ms"] = gpu.copy_bytes_per_ms(max(1024, 2**28 // self.divisor // 4 * 4))
+            self._main["copy_bytes_per_ms"] = gpu.copy_bytes_per_ms(max(1024, 2**28 // self.divisor))
         self._save()
         precompile.configure(part)
         # A row that spoiled the device among the threads is found by taking them one at a time.

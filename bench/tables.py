@@ -7,9 +7,14 @@ from gpukern._command._bench import speed_ups
 from gpukern._command._bench_chart import times
 from gpukern._command._machine import is_hardware, label
 
-from .records import Run, hardware, is_short
+from .records import Run, hardware, kind
 
-HOST_TARGET_US, TENSOR_TARGET = 25, 1.5
+TENSOR_TARGET = 1.5
+TITLES = {
+    "rows": "the `{backend}` backend",
+    "short": "the `{backend}` backend, by `gpukern bench`",
+    "host": "the host's time for a small call",
+}
 MET, MISSED, NOT_MEASURED = "met", "**missed**", "not measured"
 # Marks a time that is not from a graph's replay, and so counts the host's part too.
 NO_GRAPH = " (no graph)"
@@ -110,11 +115,20 @@ def _tiny_calls(run: Run) -> str:
     header = ["Tiny call", "Array, us", "Tensor, us", "Tensor over array", f"Target: {TENSOR_TARGET}x"]
     lines = []
     for name, us in run.get("host_us", {}).items():
-        ratio = us["tensor"] / us["array"] if "tensor" in us else None
-        lines.append([name, figure(us["array"]), figure(us.get("tensor")), times(ratio)])
-        lines[-1].append(_verdict(TENSOR_TARGET / ratio) if ratio else "not measured")
-        lines[-1].append(_verdict(HOST_TARGET_US / max(us.values())) if run["backend"] == "cuda" else "")
-    return table([*header, f"Target: {HOST_TARGET_US} us"], lines)
+        ratio = us["tensor"] / us["array"]
+        lines.append([name, figure(us["array"]), figure(us["tensor"]), times(ratio), _verdict(TENSOR_TARGET / ratio)])
+    return table(header, lines)
+
+
+def _host_times(run: Run) -> str:
+    lines = []
+    for name, row in run["rows"].items():
+        target = row["targets"].get("time")
+        lines.append([name, figure(row["us"]), times(row["time"])])
+        lines[-1] += [f"{target:g}x", _verdict(target / row["time"])] if target else ["", ""]
+    lines += [[name, NOT_MEASURED, "", "", ""] for name in run["not_measured"]]
+    unit = f"CuPy's `x + x` on 64 values took {figure(run['x_plus_x_us'])} us.\n\n"
+    return unit + table(["Call", "Host, us", "Over `x + x`", "Target", "Verdict"], lines)
 
 
 def _peers(run: Run) -> str:
@@ -172,7 +186,8 @@ def _clocks(run: Run) -> str:
 
 def _about(run: Run) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    commits = " and ".join(dict.fromkeys(row["commit"] for row in run["rows"].values() if "commit" in row))
+    of_rows = (row.get("commit", run.get("commit")) for row in run["rows"].values())
+    commits = " and ".join(dict.fromkeys(filter(None, of_rows)))
     text = f"Measured on {run['date']}{f' at commit {commits}' * bool(commits)}, with {versions}.\n"
     if run["backend"] == "cuda" and "copy_bytes_per_ms" in run:
         text += f"A device-to-device copy moved {run['copy_bytes_per_ms'] / 1e9:.2f} TB/s. The host is {run['cpu']}.\n"
@@ -191,15 +206,16 @@ def sections(runs: Sequence[Run], charts: bool = False) -> str:
     parts, peers = [], dict[str, str]()
     for run in runs:
         where = hardware(run) if is_hardware(run) else label(run)
-        parts += [f"## {where}: the `{run['backend']}` backend{', by `gpukern bench`' * is_short(run)}\n", _about(run)]
-        if is_short(run):
-            parts.append(_short(run))
-        else:
+        parts += [f"## {where}: {TITLES[kind(run)].format(**run)}\n", _about(run)]
+        if kind(run) == "rows":
             if charts and any(map(speed_up, run["rows"].values())):
                 parts.append(f"![Speed-up of each row over its fastest peer]({chart_name(run)})\n")
             parts += [_speeds(run), _tenfold(run), _tiny_calls(run)]
             peers.setdefault(where, _peers(run))
-        parts += [f"Not measured in full: {name} failed with `{error}`.\n" for name, error in run["failed"].items()]
+        else:
+            parts.append({"short": _short, "host": _host_times}[kind(run)](run))
+        failed = run.get("failed", {})
+        parts += [f"Not measured in full: {name} failed with `{error}`.\n" for name, error in failed.items()]
     for where, text in peers.items():
         parts += [f"## {where}: each library's best form, in ms\n", text] if text else []
     return "\n".join(filter(None, parts))

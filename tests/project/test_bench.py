@@ -15,6 +15,8 @@ RUN = {"gpu": {"name": "G"}, "cpu": "C", "backend": "cuda", "date": "", "version
 RUN |= {"copy_bytes_per_ms": 100, "order": ["normal, 2^9", "b", "c"], "rows": {"normal, 2^9": ROW, "b": ROW}}
 SHORT = {key: RUN[key] for key in ("gpu", "cpu", "backend", "date", "versions", "failed", "copy_bytes_per_ms")}
 SHORT |= {"gpukern_bench": 1, "size": 27, "mismatches": {}, "rows": {"n": {"family": "f", "ms": 2, "of_copy": 0.5}}}
+HOST = {key: RUN[key] for key in ("gpu", "cpu", "backend", "date", "versions")} | {"x_plus_x_us": 5, "commit": "abc"}
+HOST |= {"rows": {"small": {"us": 15, "time": 3, "targets": {"time": 2.5}}}, "not_measured": {"other": "why"}}
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def test_a_missed_target_says_by_how_much():
     assert "| 1.5x eager PyTorch | met |" in text
     assert "| 1x fastest | **missed**: 100.0% too long |" in text
     assert "| 2x JAX | not measured |" in text
-    assert "| call | 15 | 30 | 2.00x | **missed**: 33.3% too long | **missed**: 20.0% too long |" in text
+    assert "| call | 15 | 30 | 2.00x | **missed**: 33.3% too long |" in text
     assert "| work | not measured | 3 | 1 |" in text
 
 
@@ -59,12 +61,13 @@ def test_a_gpu_table_keeps_host_and_device_apart_and_says_what_is_missing():
 
 
 def test_one_command_turns_a_gpu_machines_folder_into_the_tables(results, tmp_path, monkeypatch):
-    for run in (RUN | {"rows": RUN["rows"] | {"c": ROW | {"ms": 8.0}}}, SHORT):
+    for run in (RUN | {"rows": RUN["rows"] | {"c": ROW | {"ms": 8.0}}}, SHORT, HOST):
         records.write(tmp_path / "out", run)
     monkeypatch.setattr(sys, "argv", ["report", str(tmp_path / "out")])
     report.main()
     assert "## G: the `cuda` backend\n" in report.PAGE.read_text()
     assert "| f | n | 2 | 50% |" in report.PAGE.read_text()
+    assert "| small | 15 | 3.00x | 2.5x | **missed**: 20.0% too long |\n| other | not" in report.PAGE.read_text()
     shown = (
         "| normal, 2^9 | PyTorch compiled | 0.50x |\n| c (**the worst row** of `cuda`) | PyTorch compiled | 0.12x |\n\n"
     )
@@ -76,6 +79,7 @@ def test_one_command_turns_a_gpu_machines_folder_into_the_tables(results, tmp_pa
     [
         (RUN | {"gpu": None}, "stand-in"),
         (SHORT | {"gpu": None}, "stand-in"),
+        (HOST | {"gpu": None}, "stand-in"),
         (RUN | {"gpu": None, "backend": "emulated"}, "stand-in"),
         (RUN | {"divisor": 2}, "only a share"),
         (SHORT | {"size": 12}, "smaller"),
