@@ -22,6 +22,7 @@ import safetensors
 from numpy.lib import format as npy
 
 from .._core.files import reading, writing
+from ..onnx._inputs import OnDisk
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 # NumPy saves these without their names.
@@ -40,7 +41,7 @@ _SAFETENSORS_DTYPES: dict[str, Any] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
+class Stored(OnDisk):
     """An array on disk. Indexing it reads only that part, so it may be larger than memory.
 
     bfloat16 and float8 are read as float32, which holds them exactly.
@@ -51,6 +52,8 @@ class Stored:
     on_disk: np.dtype[Any]
     shape: tuple[int, ...]
     fortran_order: bool
+    # Why it cannot be read, which matters only if it is needed.
+    fault: str | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -65,6 +68,8 @@ class Stored:
         return math.prod(self.shape)
 
     def __getitem__(self, index: Any) -> np.ndarray:
+        if self.fault:
+            raise ValueError(self.fault)
         if not self.size:
             return np.empty(self.shape, self.dtype)[index]
         # A fresh mapping each time lets go of the pages that were read.
@@ -77,19 +82,18 @@ def add_dtype_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=RAW_DTYPES, metavar="DTYPE", help=text)
 
 
-def find(paths: Sequence[Path]) -> list[Path]:
-    """The files named, and those directly in the folders named, each once."""
+def find(paths: Sequence[Path], held_out: Sequence[Path] = ()) -> list[Path]:
+    """The files named, and those in the folders named, each once. From sub-folders it takes none of `held_out`."""
     found: dict[Path, Path] = {}
+    spared = {file.resolve() for file in held_out}
     for path in paths:
         files = [path]
         if path.is_dir():
-            # Hidden files include the ._x.npy that macOS leaves beside x.npy.
-            entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-            files = [entry for entry in entries if entry.suffix.lower() in SUFFIXES and not entry.is_dir()]
+            entries = [e for e in _files_under(path, set()) if e.parent == path or e.resolve() not in spared]
+            files = [entry for entry in entries if entry.suffix.lower() in SUFFIXES]
             if not files:
-                raise ValueError(f"{path}: there is no .npy, .npz or .safetensors file directly in this folder")
-            chosen = set(files)
-            if others := [entry.name for entry in entries if entry not in chosen]:
+                raise ValueError(f"{path}: there is no .npy, .npz or .safetensors file in this folder")
+            if others := [str(entry.relative_to(path)) for entry in entries if entry.suffix.lower() not in SUFFIXES]:
                 more = f" and {len(others) - 3} more" if len(others) > 3 else ""
                 print(f"gpukern: in {path}, passing over {', '.join(others[:3])}{more}", file=sys.stderr)
         for file in files:
@@ -97,6 +101,19 @@ def find(paths: Sequence[Path]) -> list[Path]:
                 raise ValueError(f"{file}: this is a pipe or a device; save the data to a file")
             found.setdefault(file.resolve(strict=True), file)
     return list(found.values())
+
+
+def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        # Hidden files include the ._x.npy that macOS leaves beside x.npy.
+        if entry.name.startswith("."):
+            continue
+        if not entry.is_dir():
+            yield entry
+        # A link may lead back up, to the folders beside the one that was named.
+        elif not any(seen.is_relative_to(entry.resolve()) for seen in visited):
+            yield from _files_under(entry, visited)
 
 
 def groups_in(path: Path, only: Sequence[str] | None = None, dtype: str | None = None) -> Iterator[dict[str, Stored]]:
@@ -112,6 +129,8 @@ def groups_in(path: Path, only: Sequence[str] | None = None, dtype: str | None =
             end = 0
             while end < os.fstat(file.fileno()).st_size:
                 array = _stored_at(file, end, dtype)
+                if array.fault:
+                    raise ValueError(array.fault)
                 end = array.end
                 yield {"": array}
         # The length of a JSON header, which may happen to start like a zip file, and then the header.
@@ -143,9 +162,8 @@ def _tensors(path: Path, file: IO[bytes], only: Sequence[str] | None) -> dict[st
     arrays, offset = {}, os.fstat(file.fileno()).st_size - sum(sizes)
     for (name, (kind, shape)), size in zip(layout.items(), sizes, strict=True):
         if _is_wanted(name, only):
-            if kind not in _SAFETENSORS_DTYPES:
-                raise ValueError(f"array {name!r}: it holds {kind}, which is not read; save it as float32")
-            arrays[name] = Stored(file, offset, np.dtype(_SAFETENSORS_DTYPES[kind]), shape, fortran_order=False)
+            fault = None if kind in _SAFETENSORS_DTYPES else f"it holds {kind}, which is not read; save it as float32"
+            arrays[name] = Stored(file, offset, np.dtype(_SAFETENSORS_DTYPES.get(kind, "V1")), shape, False, fault)
         offset += size
     return arrays
 
@@ -187,23 +205,25 @@ def _stored_at(file: IO[bytes], start: int, raw_dtype: str | None) -> Stored:
         shape, fortran_order, dtype = read_header(header)
     except (ValueError, SyntaxError) as error:
         raise ValueError(f"the file is truncated or damaged ({error})") from error
-    if dtype.hasobject:
-        raise ValueError("it is an object array, which is a pickle and is never read; save arrays of numbers")
-    if is_e5m2:
-        dtype = np.dtype(ml_dtypes.float8_e5m2)
-    elif dtype.kind == "V":
-        dtype = _named(dtype, raw_dtype)
     array = Stored(file, start + header.tell(), dtype, shape, fortran_order)
+    if dtype.hasobject:
+        fault = "it is an object array, which is a pickle and is never read; save arrays of numbers"
+        return dataclasses.replace(array, fault=fault)
+    if is_e5m2:
+        array = dataclasses.replace(array, on_disk=np.dtype(ml_dtypes.float8_e5m2))
+    elif dtype.kind == "V":
+        array = _named(array, raw_dtype)
     needed, there = array.end - array.offset, os.fstat(file.fileno()).st_size - array.offset
     if min(shape, default=0) < 0 or there < needed:
         raise ValueError(f"the file is truncated: shape {shape} of {dtype} needs {needed:,} bytes, and has {there:,}")
     return array
 
 
-def _named(void: np.dtype[Any], raw_dtype: str | None) -> np.dtype[Any]:
+def _named(raw: Stored, raw_dtype: str | None) -> Stored:
+    void = raw.on_disk
     fitting = [] if void.names else [name for name in RAW_DTYPES if np.dtype(name).itemsize == void.itemsize]
     if raw_dtype in fitting:
-        return np.dtype(raw_dtype)
+        return dataclasses.replace(raw, on_disk=np.dtype(raw_dtype))
     kind = "named fields" if void.names else f"raw {void.itemsize}-byte values"
     advice = f"if they are {' or '.join(fitting)}, say so with --dtype" if fitting else "save it as plain float32"
-    raise ValueError(f"it holds {kind}; {advice}")
+    return dataclasses.replace(raw, fault=f"it holds {kind}; {advice}")

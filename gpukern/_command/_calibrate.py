@@ -1,6 +1,7 @@
 """`gpukern calibrate`."""
 
 import argparse
+import collections
 import contextlib
 import itertools
 import json
@@ -19,6 +20,7 @@ from ..calibration._streaming import METHODS
 from ..onnx._report import clipped_shares
 from . import _plot
 from ._arrays import Stored, add_dtype_argument, find, groups_in
+from ._pool import Pool
 from ._terminal import progress_over, table
 
 PIECE_VALUES = 2**22
@@ -71,7 +73,7 @@ def calibrate(
         require_distinct(plot, files)
         _plot.require_drawable(plot)
     with staged(plot) if plot else contextlib.nullcontext() as draft, use_backend(backend()):
-        histograms = _histograms(files, settings, per_file, only, dtype)
+        histograms, left_out = _histograms(files, settings, per_file, only, dtype)
         together = Histogram.stack(histograms.values())
         channels = [
             (name, None if axis is None else channel)
@@ -81,45 +83,75 @@ def calibrate(
         rows = _rows(channels, together, methods, search)
         if draft:
             _plot.draw(draft, [_label(row) for row in rows], rows, together, search["bits"], search["max_clipped"])
-    print(json.dumps(search | {"tensors": rows}, indent=2) if as_json else _table(rows, skip_nonfinite))
+    if as_json:
+        print(json.dumps(search | {"tensors": rows, "left_out": left_out}, indent=2))
+    else:
+        print(_table(rows, skip_nonfinite))
+        if left_out:
+            print(f"Left out, as they hold no numbers: {', '.join(map(repr, left_out))}.")
     return 0
 
 
 def _histograms(
     files: Sequence[Path], settings: dict[str, Any], per_file: bool, only: list[str] | None, dtype: str | None
-) -> dict[str, Histogram]:
+) -> tuple[dict[str, Histogram], list[str]]:
+    """Each tensor's histogram, and the names of the arrays that were left out."""
     histograms: dict[str, Histogram] = {}
+    pools, left_out = collections.defaultdict[str, Pool](Pool), set[str]()
     with progress_over(files) as progress:
         for path in files:
             for group in groups_in(path, only, dtype):
                 if "gpukern_histogram" in group:
                     raise ValueError(f"{path}: this is a saved Histogram, not data; read it with Histogram.load")
+                described = {key for key, array in group.items() if _is_description(array) and key not in (only or ())}
+                # A file with nothing else is refused below.
+                if len(described) < len(group):
+                    left_out |= described
+                    group = {key: array for key, array in group.items() if key not in described}
                 total = sum(array.size for array in group.values())
                 for key, array in group.items():
                     own = f"{path}:{key}" if key else str(path)
                     name = own if per_file else key or (path.name if len(files) == 1 else "*.npy")
                     with reading(f"{path}: array {key!r}" if key else path):
-                        for count in _count(histograms.setdefault(name, Histogram(**settings)), array, settings):
+                        histogram = histograms.setdefault(name, Histogram(**settings))
+                        _require_numbers(array)
+                        axis = _channel_axis(histogram, array, settings["axis"])
+                        pools[name].add(path, array)
+                        for count in _count(histogram, array, axis, settings["nonfinite"]):
                             progress.advance(path, count / total)
     histograms = {name: h for name, h in histograms.items() if np.any(h.count + h.skipped)}
     if not histograms:
         cause = f"no array named {' or '.join(only)} has values" if only else "there are no values to calibrate on"
         raise ValueError(f"{files[0]}{f' and {len(files) - 1} more' if files[1:] else ''}: {cause}")
-    return histograms
+    return histograms, sorted(left_out)
 
 
-def _count(histogram: Histogram, array: Stored, settings: dict[str, Any]) -> Iterator[int]:
-    """Adds the array to the histogram, and yields the size of each piece."""
+def _is_description(array: Stored) -> bool:
+    """Text, dates, records and objects, such as the names of the files that the data came from."""
+    return array.dtype.kind in "USMmO" or array.dtype.names is not None
+
+
+def _require_numbers(array: Stored) -> None:
+    if array.fault:
+        raise ValueError(array.fault)
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise ValueError(f"it must hold real numbers of at most 64 bits, got {array.dtype}; --only chooses arrays")
-    axis = None if settings["axis"] is None else arguments.axis_of("--axis", settings["axis"], array.shape)
+
+
+def _channel_axis(histogram: Histogram, array: Stored, axis: int | None) -> int | None:
+    axis = None if axis is None else arguments.axis_of("--axis", axis, array.shape)
     if axis is not None and np.size(histogram.count) not in (0, array.shape[axis]):
         raise ValueError(
             f"its shape is {array.shape}, but earlier files have {len(histogram.count)} channels along axis {axis}"
         )
+    return axis
+
+
+def _count(histogram: Histogram, array: Stored, axis: int | None, nonfinite: str) -> Iterator[int]:
+    """Adds the array to the histogram, and yields the size of each piece."""
     for index in _pieces(array, axis):
         piece = array[index]
-        if settings["nonfinite"] == "raise" and not (finite := np.isfinite(piece)).all():
+        if nonfinite == "raise" and not (finite := np.isfinite(piece)).all():
             first = np.unravel_index(finite.argmin(), piece.shape)
             position = np.ravel_multi_index([i + cut.start for i, cut in zip(first, index, strict=True)], array.shape)
             where = arguments.place(int(position), array.shape)

@@ -4,22 +4,18 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._core import arguments
-from .._core.files import file_to_write, reading, require_distinct
+from .._core.files import file_to_write, require_distinct
 from ..onnx._api import opened
-from ..onnx._inputs import Feed, Input, require_names, require_shape
 from ..onnx._plot import require_drawable
 from ..onnx._recipe import MAX_FLOAT, METHODS, TARGET_DB, Recipe
 from ._arrays import Stored, add_dtype_argument, find, groups_in
 from ._calibrate import add_search_arguments
 from ._terminal import Progress, progress_over
-
-# A token becomes thousands of activations, so the default batch is small: one picture, or a few sentences.
-BATCH_VALUES = 2**12
 
 
 def _comma_separated(text: str) -> list[str]:
@@ -73,29 +69,26 @@ def quantize(
     """Write an ONNX model in int8, and compare its outputs with the float model's."""
     if batch_size is not None:
         arguments.integer("--batch-size", batch_size)
-    files, held_out = find(data), find(compare_on or [])
+    held_out = find(compare_on or [])
+    files = find(data, held_out)
     op_types = None if op_types is None else _comma_separated(",".join(op_types))
     providers = None if providers is None else _comma_separated(",".join(providers))
     recipe = Recipe(op_types=op_types, providers=providers, **options)
     with opened(model) as source, progress_over([*files, *held_out]) as progress:
+        from ..onnx._feeder import Feeder
         from ..onnx._quantize import write_int8
 
         if plot:
             _require_plottable(plot, output, [*source.files, *files, *held_out])
+        feeder = Feeder(source, batch_size, lambda name, share: progress.advance(Path(name), share))
         # The last file's fault should not wait for the model to run on all the others.
         progress.say("checking the data")
         for path in (*files, *held_out):
             for group in groups_in(path, dtype=dtype):
-                with reading(path):
-                    _cuts(_by_input(group, source.inputs), source.inputs, batch_size)
-        report = write_int8(
-            source,
-            _batches(files, source.inputs, batch_size, dtype, progress),
-            output,
-            recipe,
-            _batches(held_out, source.inputs, batch_size, dtype, progress) if held_out else None,
-            [*files, *held_out],
-        )
+                feeder.check(str(path), group)
+        compared_on = _batches(held_out, dtype, progress) if held_out else None
+        batches = _batches(files, dtype, progress)
+        report = write_int8(source, feeder, batches, output, recipe, compared_on, [*files, *held_out])
     print(json.dumps(report.to_dict(), indent=2) if as_json else report)
     for message in report.warnings:
         print(f"gpukern: warning: {message}", file=sys.stderr)
@@ -114,47 +107,8 @@ def _require_plottable(plot: Path, output: Path, inputs: Sequence[Path]) -> None
         raise PermissionError(f"{plot}: the folder {target.parent} cannot be written")
 
 
-def _batches(
-    files: Sequence[Path], inputs: Mapping[str, Input], batch_size: int | None, dtype: str | None, progress: Progress
-) -> Iterator[tuple[str, Feed]]:
+def _batches(files: Sequence[Path], dtype: str | None, progress: Progress) -> Iterator[tuple[str, dict[str, Stored]]]:
     for path in files:
         for group in groups_in(path, dtype=dtype):
-            arrays = _by_input(group, inputs)
-            starts = _cuts(arrays, inputs, batch_size)
-            for start in starts or [0]:
-                rows = slice(start, start + starts.step) if starts else ...
-                source = f"{path}, in the batch from row {start}" if start else str(path)
-                yield source, {name: array[rows] for name, array in arrays.items()}
-                progress.advance(path, 1 / max(1, len(starts)))
+            yield str(path), group
     progress.say("searching, and comparing the int8 model")
-
-
-def _by_input(group: dict[str, Stored], inputs: Mapping[str, Input]) -> dict[str, Stored]:
-    # numpy.savez calls an array without a name arr_0.
-    if len(inputs) == 1 and list(group) in ([""], ["arr_0"]):
-        return dict(zip(inputs, group.values(), strict=True))
-    if "" in group:
-        raise ValueError(f"this is one array, but the model's inputs are {list(inputs)}; save them by name in an .npz")
-    require_names(group, inputs)
-    return group
-
-
-def _cuts(arrays: Mapping[str, Stored], inputs: Mapping[str, Input], batch_size: int | None) -> range:
-    """The first row of each batch. Empty if the arrays run whole, as axis 0 is no batch axis that they share."""
-    shapes = {name: array.shape for name, array in arrays.items()}
-    lengths = {shape[0] if shape else 0 for shape in shapes.values()}
-    declared = {shape[0] if shape else None for _, shape in inputs.values()}
-    fixed = {length for length in declared if isinstance(length, int)}
-    starts = range(0)
-    if batch_size != 0 and len(lengths) == 1 and None not in declared and (rows := lengths.pop()):
-        if not fixed:
-            values = max(1, sum(array.size for array in arrays.values()))
-            # A vector may be one signal rather than many samples.
-            if batch_size or any(len(shape) > 1 for shape in shapes.values()):
-                starts = range(0, rows, batch_size or max(1, BATCH_VALUES * rows // values))
-        elif len(declared) == 1 and rows % min(fixed) == 0:
-            starts = range(0, rows, min(fixed))
-    for name, shape in shapes.items():
-        wanted = inputs[name].shape
-        require_shape(name, shape, (f"{wanted[0]} x n", *wanted[1:]) if wanted and fixed and starts else wanted)
-    return starts

@@ -13,7 +13,7 @@ from ..backends import backend
 from ..backends.cuda import runtime
 from ..calibration import Histogram, extremes
 from ._grids import on_host
-from ._inputs import Feed, NamedBatches, feeds
+from ._inputs import Feed, NamedFeeds
 from ._model import Level, Model, failing_as, require_providers, run, start_session
 
 _FLOATS = {"tensor(float16)": "float16", "tensor(float)": "float32", "tensor(double)": "float64"}
@@ -27,7 +27,7 @@ class Probe:
         self, model: Model, names: Iterable[str] | None = None, providers: Sequence[Any] | None = None
     ) -> None:
         require_providers(providers)
-        self._model, graph = model, model.proto.graph
+        graph = model.proto.graph
         # The basic level folds what computes a weight, which would otherwise run for every batch.
         level = Level.ORT_DISABLE_ALL if names is None else Level.ORT_ENABLE_BASIC
         if names is None:
@@ -62,9 +62,9 @@ class Probe:
         arrays = (runtime.from_dlpack(self._gpu, value) for value in binding.get_outputs())
         return feed | dict(zip(computed, arrays, strict=True))
 
-    def histograms(self, batches: NamedBatches) -> dict[str, Histogram]:
+    def histograms(self, feeds: NamedFeeds) -> dict[str, Histogram]:
         result = {name: Histogram(nonfinite="skip") for name in self.dtypes}
-        for source, feed in feeds(batches, self._model.inputs, "calibrate"):
+        for source, feed in feeds:
             with reading(source, keep_type=True):
                 values = self.tensors(feed, result)
             for name, histogram in result.items():

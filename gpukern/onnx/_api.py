@@ -27,9 +27,10 @@ def calibrate(
     """A histogram of each floating-point input and activation of the model's main graph, by tensor name.
 
     `model` is a path or an `onnx.ModelProto`. It runs in ONNX Runtime, on the CPU or on `providers`; with CUDA's,
-    the activations stay on the GPU. A batch is a dict of the model's inputs. `batches` is read once and not kept,
-    and shapes may vary. Attention masks hold -inf by design, so an activation's NaN and inf are counted apart, in
-    `skipped`.
+    the activations stay on the GPU. A batch is a dict of the model's inputs, whose other keys are left out. So is
+    padding that a mask marks. `batches` is read once and not kept, and shapes may vary. The rows of a batch that is
+    short of the model's fixed size are repeated. Attention masks hold -inf by design, so an activation's NaN and inf
+    are counted apart, in `skipped`.
 
     >>> import onnx.parser
     >>> model = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["": 17]>
@@ -41,8 +42,9 @@ def calibrate(
     named = _numbered("batches", batches)
     with opened(model) as source:
         from ._activations import Probe
+        from ._feeder import Feeder
 
-        return Probe(source, providers=_providers(providers)).histograms(named)
+        return Probe(source, providers=_providers(providers)).histograms(Feeder(source).feeds(named, "calibrate"))
 
 
 def quantize(
@@ -106,9 +108,11 @@ def quantize(
         max_float=max_float,
     )
     with opened(model) as source:
+        from ._feeder import Feeder
         from ._quantize import write_int8
 
-        report = write_int8(source, named, output, recipe, held_out, progress=arguments.flag("progress", progress))
+        progress = arguments.flag("progress", progress)
+        report = write_int8(source, Feeder(source), named, output, recipe, held_out, progress=progress)
     for message in report.warnings:
         warnings.warn(message, stacklevel=2)
     return report

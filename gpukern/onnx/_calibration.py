@@ -11,12 +11,13 @@ from .._core.files import reading
 from . import _unfit
 from ._activations import Probe, Statistics
 from ._candidates import CLIPPINGS, Guess, add_to_guesses, settings_for
-from ._inputs import NamedBatches, feeds
+from ._feeder import Feeder
+from ._inputs import NamedBatches, rows_of
 from ._model import Model
 from ._nodes import CONVOLUTIONS, PRODUCTS, Site
 from ._plan import Planner, Setting
 from ._recipe import Recipe
-from ._sample import Kept, Sample, row_count, rows_of, size_of
+from ._sample import Kept, Sample, size_of
 from ._search import Judge, Outcome, Search, most_trials, preference, work_per_trial
 from ._trials import Switchboard
 
@@ -40,6 +41,7 @@ class Calibration(NamedTuple):
 def calibrated(
     model: Model,
     sites: Sequence[Site],
+    feeder: Feeder,
     batches: NamedBatches,
     recipe: Recipe,
     logits: Mapping[str, bool],
@@ -52,7 +54,7 @@ def calibrated(
     maybe_masks = {name for site in sites if _may_read_a_mask(site) for name in site.activations}
     statistics = Statistics(probe.dtypes, smoothable, maybe_masks)
     sample = Sample()
-    for source, feed in feeds(batches, model.inputs, "calibrate"):
+    for source, feed in feeder.feeds(batches, "calibrate"):
         for batch in sample.add(source, feed):
             statistics.count(probe, *batch)
     judges = sample.batches[: max(1, sample.seen // _JUDGES_APART)]
@@ -62,7 +64,7 @@ def calibrated(
     partial, judged_on, is_held_out = statistics, judges, True
     if sample.seen == 1:
         partial = dataclasses.replace(statistics)
-        setting_ranges, judged_on = _divided(model, probe, judges[0])
+        setting_ranges, judged_on = _divided(feeder, judges[0])
         partial.count(probe, *setting_ranges)
         is_held_out = setting_ranges is not judges[0]
     else:
@@ -71,16 +73,23 @@ def calibrated(
     for batch in _shown(progress, "calibrating", judges):
         statistics.count(probe, *batch)
 
-    sites, warnings = _fit_for_8_bits(sites, statistics)
+    sites = _without_readers_of_masks(sites, statistics)
+    if maybe_masks and feeder.padding.example:
+        # Only padding shows what a mask holds, and the model will meet some in use.
+        padded = dataclasses.replace(statistics)
+        padded.count(probe, *feeder.padding.example)
+        sites = _without_readers_of_masks(sites, padded)
     if not sites:
         raise ValueError(f"{model.name}: every chosen node reads an attention mask or sizes, which 8 bits cannot hold")
+    with reading(model.name):
+        sites, warnings = _with_a_range(sites, statistics)
     fit = {site.name for site in sites}
     planner = Planner(sites, partial, recipe.thresholds, recipe.symmetric)
     work = {site.name: _multiply_adds(site, statistics) / max(1, statistics.input_values) for site in sites}
     tried = [site for site in sites if not (site.follows or site.tied_to)]
     work_per_value = sum(work.values())
     most_values = work_per_trial(len(tried))[0] / work_per_value
-    judged_on = [piece for batch in judged_on for piece in _cut(model, probe, batch, most_values)]
+    judged_on = [piece for batch in judged_on for piece in _cut(feeder, batch, most_values)]
     candidates = _candidates(planner, tried, probe, judged_on, recipe, progress)
     del probe
     with tqdm(total=most_trials(len(tried)), desc="searching", unit="trial", **_bar(progress)) as bar:
@@ -108,48 +117,39 @@ def _shown(progress: bool, stage: str, batches: Sequence[Kept]) -> Sequence[Kept
     return tqdm(batches, stage, unit="batch", **_bar(progress))
 
 
-def _runs(probe: Probe, batch: Kept) -> bool:
-    """A model may need a length of axis 0 that it does not declare."""
-    try:
-        probe.tensors(batch.feed, probe.dtypes)
-    except ValueError:
-        return False
-    return True
-
-
-def _divided(model: Model, probe: Probe, only: Kept) -> tuple[Kept, list[Kept]]:
+def _divided(feeder: Feeder, only: Kept) -> tuple[Kept, list[Kept]]:
     """The rows of a lone batch that set the ranges, and those that judge. It does both if it cannot be cut."""
-    cut = row_count(only.feed, model.inputs) // _JUDGES_APART
-    if cut:
-        judging, rest = (Kept(only.source, rows_of(only.feed, rows)) for rows in (slice(cut), slice(cut, None)))
-        if _runs(probe, judging) and _runs(probe, rest):
-            return rest, [judging]
-    return only, [only]
+    cut = feeder.free_rows(only.feed) // _JUDGES_APART
+    if not (cut and feeder.can_cut(only.feed)):
+        return only, [only]
+    judging, rest = (Kept(only.source, rows_of(only.feed, rows)) for rows in (slice(cut), slice(cut, None)))
+    return rest, [judging]
 
 
-def _cut(model: Model, probe: Probe, batch: Kept, most_values: float) -> list[Kept]:
+def _cut(feeder: Feeder, batch: Kept, most_values: float) -> list[Kept]:
     """A batch in pieces that one trial can afford."""
-    rows = row_count(batch.feed, model.inputs)
+    rows = feeder.free_rows(batch.feed)
     step = max(1, int(min(rows, rows * most_values / max(1, size_of(batch.feed)))))
-    if step == rows:
+    if step == rows or not feeder.can_cut(batch.feed):
         return [batch]
-    pieces = [Kept(batch.source, rows_of(batch.feed, slice(i, i + step))) for i in range(0, rows - step + 1, step)]
-    return pieces if _runs(probe, pieces[0]) else [batch]
+    return [Kept(batch.source, rows_of(batch.feed, slice(i, i + step))) for i in range(0, rows - step + 1, step)]
 
 
-def _fit_for_8_bits(sites: Sequence[Site], statistics: Statistics) -> tuple[list[Site], list[str]]:
+def _without_readers_of_masks(sites: Sequence[Site], statistics: Statistics) -> list[Site]:
+    return [site for site in sites if not (_may_read_a_mask(site) and _unfit.reads_a_mask(site, statistics))]
+
+
+def _with_a_range(sites: Sequence[Site], statistics: Statistics) -> tuple[list[Site], list[str]]:
     """The sites that the data speaks for, and a warning of the tensors that it gave no range."""
-    sites = [site for site in sites if not (_may_read_a_mask(site) and _unfit.reads_a_mask(site, statistics))]
     blank = _unfit.without_a_range(statistics)
     if not blank:
-        return sites, []
-    fit = [site for site in sites if site.required or set(blank).isdisjoint(site.activations)]
-    if all(site.follows for site in fit):
-        fit = sites
+        return list(sites), []
+    fit = [site for site in sites if set(blank).isdisjoint(site.activations)]
     names = ", ".join(map(repr, blank[:3])) + (f" and {len(blank) - 3} more" if len(blank) > 3 else "")
-    guessed = any(name in blank for site in fit for name in site.activations)
-    result = "the int8 model's ranges for them are guesses" if guessed else "their nodes stay in float"
-    return fit, [f"some tensors held only zeros ({names}), so {result}; calibrate on inputs as they are in use"]
+    fault, advice = f"some tensors held only zeros ({names})", "calibrate on inputs as they are in use"
+    if all(site.follows for site in fit) or any(site.required and site not in fit for site in sites):
+        raise ValueError(f"{fault}, so any range for them would be a guess; {advice}")
+    return fit, [f"{fault}, so their nodes stay in float; {advice}"]
 
 
 def _may_read_a_mask(site: Site) -> bool:

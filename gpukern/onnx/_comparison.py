@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.files import reading
-from ._inputs import NamedBatches, feeds
+from ._inputs import NamedFeeds
 from ._logits import banned, banned_alike, centred, has_classes, log_softmax
 from ._model import Model, run, start_session
 from ._report import LogitQuality, OutputQuality, Speed
@@ -113,7 +113,7 @@ class _LogitDifference:
 
 
 def compare(
-    model: Model, int8: Path, batches: NamedBatches, logit_outputs: Mapping[str, bool], with_times: bool
+    model: Model, int8: Path, feeds: NamedFeeds, logit_outputs: Mapping[str, bool], with_times: bool
 ) -> Comparison:
     exact_session = start_session(model.written(), f"{model.name}: ONNX Runtime cannot load it")
     optimized = model.folder / "running.onnx"
@@ -121,7 +121,7 @@ def compare(
     names = [value.name for value in exact_session.get_outputs() if value.type.startswith("tensor")]
     differences, count, speed = {name: _Difference() for name in names}, 0, None
     of_logits = {name: _LogitDifference(is_softmax) for name, is_softmax in logit_outputs.items()}
-    for source, feed in feeds(batches, model.inputs, "compare"):
+    for source, feed in feeds:
         with reading(source, keep_type=True):
             exact = run(exact_session, names, feed, "the model fails on it")
             got = run(int8_session, names, feed, "the int8 model fails on it")

@@ -1,18 +1,22 @@
-"""Fitting a batch to the inputs that a model declares."""
+"""Matching a batch's arrays to the inputs that a model declares: their names, shapes and dtypes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import abc
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._core import arguments
 from .._core.dtypes import FLOATS
-from .._core.files import reading
 from ..backends import owner_of
 
 Feed: TypeAlias = dict[str, np.ndarray]
 # Each batch comes with what an error should call it.
 NamedBatches: TypeAlias = Iterable[tuple[str, Mapping[str, Any]]]
+NamedFeeds: TypeAlias = Iterable[tuple[str, Feed]]
+# Smaller integers pass for counts or categories. Larger ones may be raw pixels or samples of sound.
+_LEAST_RAW_PEAK = 32
 
 
 class Input(NamedTuple):
@@ -21,61 +25,87 @@ class Input(NamedTuple):
     shape: tuple[int | str, ...] | None
 
 
-def require_names(names: Iterable[str], inputs: Mapping[str, Input]) -> None:
-    given = list(names)
-    faults = [f"{name!r} is missing" for name in inputs if name not in given]
-    faults += [f"{name!r} is not one of them" for name in given if name not in inputs]
-    if faults:
-        raise ValueError(f"the model's inputs are {', '.join(map(repr, inputs))}, but {' and '.join(faults[:5])}")
+class OnDisk(abc.ABC):
+    """An array of which only the part that is indexed is read."""
+
+    shape: tuple[int, ...]
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, index: Any) -> np.ndarray: ...
+
+
+Arrays: TypeAlias = dict[str, np.ndarray | OnDisk]
+
+
+def keys_for(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> list[dict[str, str]]:
+    """For each batch that this one holds, the key of each input's array. An .npy file's array has the key ""."""
+    if not isinstance(batch, Mapping):
+        raise TypeError(f"a batch must be a dict with the keys {list(inputs)}, got {arguments.describe(batch)}")
+    keys, missing = list(batch), [name for name in inputs if name not in batch]
+    if not missing:
+        return [{name: name for name in inputs}]
+    if len(inputs) == 1:
+        # These are the names that numpy.savez(file, *batches) gives.
+        if len(keys) == 1 or (keys and all(re.fullmatch(r"arr_\d+", str(key)) for key in keys)):
+            _require_alike(batch)
+            return [{missing[0]: key} for key in keys]
+        wanted = inputs[missing[0]].shape
+        fitting = [key for key in keys if not hasattr(batch[key], "shape") or fits(batch[key].shape, wanted)]
+        if len(fitting) == 1:
+            return [{missing[0]: fitting[0]}]
+    if keys == [""]:
+        raise ValueError(f"this is one array, but the model's inputs are {list(inputs)}; save them by name in an .npz")
+    faults = [f"{name!r} is missing" for name in missing]
+    faults += [f"{key!r} is not one of them" for key in keys if key not in inputs]
+    raise ValueError(f"the model's inputs are {', '.join(map(repr, inputs))}, but {' and '.join(faults[:5])}")
+
+
+def _require_alike(batches: Mapping[str, Any]) -> None:
+    """numpy.savez(file, x, labels) gives the same names as numpy.savez(file, *batches)."""
+    if len(batches) > 1:
+        arrays = {key: as_array(value) for key, value in batches.items()}
+        kinds = {(len(x.shape), x.dtype.kind): f"{key!r} is {x.dtype} of shape {x.shape}" for key, x in arrays.items()}
+        if len(kinds) > 1:
+            found = " and ".join(list(kinds.values())[:2])
+            raise ValueError(f"arrays without names are taken for batches, but {found}; give the input its name")
+
+
+def as_array(value: Any) -> np.ndarray | OnDisk:
+    if isinstance(value, OnDisk):
+        return value
+    owner = owner_of(value)
+    return np.asarray(owner.memory.download(value) if owner else value)
+
+
+def fits(shape: arguments.Shape, wanted: tuple[int | str, ...] | None) -> bool:
+    if wanted is None:
+        return True
+    return len(shape) == len(wanted) and all(isinstance(n, str) or n == m for n, m in zip(wanted, shape, strict=True))
 
 
 def require_shape(name: str, shape: arguments.Shape, wanted: tuple[int | str, ...] | None) -> None:
-    if wanted is None:
-        return
-    if len(shape) != len(wanted) or any(isinstance(n, int) and n != m for n, m in zip(wanted, shape, strict=True)):
-        hint = "; is the batch axis missing?" if len(shape) == len(wanted) - 1 else ""
+    if wanted is not None and not fits(shape, wanted):
+        hint = "; is an axis missing?" if len(shape) == len(wanted) - 1 else ""
         raise ValueError(f"input {name!r} must have shape ({', '.join(map(str, wanted))}), got {shape}{hint}")
 
 
-def feeds(batches: NamedBatches, inputs: Mapping[str, Input], purpose: str) -> Iterator[tuple[str, Feed]]:
-    """The batches that hold values, fitted. There must be one."""
-    found, cause = False, ""
-    for source, batch in batches:
-        with reading(source, keep_type=True):
-            feed = _fitted(batch, inputs)
-        if feed and not any(array.size for array in feed.values()):
-            cause = cause or f"{source} is empty, and "
-        else:
-            found = True
-            yield source, feed
-    if not found:
-        raise ValueError(f"{cause}there are no batches to {purpose} on")
-
-
-def _fitted(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> Feed:
-    """A copy of the batch as ONNX Runtime takes it. A copy, because loaders reuse their buffers."""
-    if not isinstance(batch, Mapping):
-        raise TypeError(f"a batch must be a dict with the keys {list(inputs)}, got {arguments.describe(batch)}")
-    require_names(batch, inputs)
-    feed = {}
-    for name, (dtype, shape) in inputs.items():
-        value = batch[name]
-        owner = owner_of(value)
-        array = np.asarray(owner.memory.download(value) if owner else value)
-        require_shape(name, array.shape, shape)
-        feed[name] = _converted(name, array, dtype)
-    return feed
-
-
-def _converted(name: str, array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+def converted(name: str, array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """A copy of the array as ONNX Runtime takes it. A copy, because loaders reuse their buffers."""
     if dtype.kind == "O" and array.dtype.kind in "OU":
         return array.astype(object)
     is_float = array.dtype.kind == "f" or array.dtype in FLOATS
     if dtype.kind == "O" or not (is_float or array.dtype.kind in "biu"):
         raise TypeError(f"input {name!r} must be {'text' if dtype.kind == 'O' else dtype}, got {array.dtype}")
-    if dtype.kind == "f" and array.dtype == np.uint8 and array.max(initial=0) > 1:
-        # Raw pixels would calibrate, and compare well, on a range that the model never sees in use.
-        raise TypeError(f"input {name!r} must be {dtype}, got uint8; preprocess it as for inference, and pass floats")
+    if dtype.kind == "f" and _looks_raw(array):
+        # They would calibrate, and compare well, on a range that the model never sees in use.
+        raise TypeError(
+            f"input {name!r} must be {dtype}, got {array.dtype}; preprocess it as for inference, and pass floats: "
+            f"integers from {array.min()} to {array.max()} look like raw pixels or samples"
+        )
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
         lost = np.isnan(result) | (np.isinf(result) & (result != array)) if dtype.kind == "f" else result != array
@@ -84,3 +114,18 @@ def _converted(name: str, array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray
         where = arguments.place(first, array.shape)
         raise ValueError(f"input {name!r} must hold numbers that fit {dtype}, got {array.flat[first]}{where}")
     return result
+
+
+def _looks_raw(array: np.ndarray) -> bool:
+    if array.dtype.kind not in "iu" or not array.size:
+        return False
+    peak = max(-int(array.min()), int(array.max()))
+    if array.dtype == np.uint8:
+        return peak > 1
+    # One int64 for each row is a setting, such as a diffusion model's time step.
+    return peak >= _LEAST_RAW_PEAK and (array.ndim > 1 or array.dtype.itemsize <= 2)
+
+
+def rows_of(feed: Feed, rows: slice | np.ndarray) -> Feed:
+    """Inputs with no axes go with any rows."""
+    return {name: array[rows] if array.ndim else array for name, array in feed.items()}

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,9 @@ from . import _nodes
 from ._activations import Probe
 from ._calibration import calibrated
 from ._comparison import ADVICE, POOR_SQNR_DB, Comparison, compare
+from ._feeder import Feeder
 from ._graph import is_constant, name_of
-from ._inputs import NamedBatches, feeds
+from ._inputs import Feed, NamedBatches, NamedFeeds
 from ._logits import logit_outputs
 from ._model import EXTERNAL_BYTES, Model, prepared
 from ._plan import Layout
@@ -33,6 +34,7 @@ _LEAST_WORK_TO_TIME = 1e6
 
 def write_int8(
     original: Model,
+    feeder: Feeder,
     batches: NamedBatches,
     output: PathName,
     recipe: Recipe,
@@ -47,13 +49,13 @@ def write_int8(
         graph = model.editable().graph
         sites, notes = _sites(model, graph, recipe)
         logits = logit_outputs(graph)
-        held_out = None if held_out is None else _with_first_checked(held_out, original)
-        planner, outcome, is_held_out, sample, work, gaps = calibrated(model, sites, batches, recipe, logits, progress)
+        compared_on = None if held_out is None else _with_first_checked(feeder.feeds(held_out, "compare"))
+        calibration = calibrated(model, sites, feeder, batches, recipe, logits, progress)
+        planner, outcome, is_held_out, sample, work, gaps = calibration
         layouts = planner.layouts(outcome.settings)
         weights = _save(with_qdq(model.editable(), planner, layouts), draft)
         original.restore_maps(draft)
-        compared_on = sample.batches if held_out is None else held_out
-        comparison = compare(original, draft, compared_on, logits, work >= _LEAST_WORK_TO_TIME)
+        comparison = compare(original, draft, compared_on or sample.batches, logits, work >= _LEAST_WORK_TO_TIME)
         size = sum(path.stat().st_size for path in draft.parent.iterdir())
         if weights:
             destination = Path(output).resolve().with_name(weights.name)
@@ -85,13 +87,13 @@ def write_int8(
         nodes=nodes,
         left_in_float=tuple(outcome.left_in_float),
         search_sqnr_db=search_db,
+        notes=tuple(feeder.notes),
     )
 
 
-def _with_first_checked(batches: NamedBatches, model: Model) -> NamedBatches:
+def _with_first_checked(feeds: Iterator[tuple[str, Feed]]) -> NamedFeeds:
     """Wrong names or shapes should not wait for the end of the search."""
-    fitted = feeds(batches, model.inputs, "compare")
-    return itertools.chain([next(fitted)], fitted)
+    return itertools.chain([next(feeds)], feeds)
 
 
 def _sites(model: Model, graph: ir.Graph, recipe: Recipe) -> tuple[list[_nodes.Site], list[str]]:

@@ -71,6 +71,7 @@ class Report:
 
     `warnings` names the outputs below 12 dB, cosine 0.97 or agreement 0.9, logits below top-1 0.8 or beyond
     divergence 0.1, nodes that were out of reach, tensors that held only zeros, and int8 nodes that run in float.
+    `notes` says what was left out of the data: arrays for which the model has no input, and padding.
     """
 
     path: str
@@ -89,6 +90,7 @@ class Report:
     nodes: dict[str, NodeChoice] = dataclasses.field(default_factory=dict, repr=False)
     left_in_float: tuple[str, ...] = dataclasses.field(default_factory=tuple)
     search_sqnr_db: float | None = None
+    notes: tuple[str, ...] = dataclasses.field(default_factory=tuple, compare=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of 0.1.0 has only the fields without a default."""
@@ -127,6 +129,7 @@ class Report:
         lines = [
             f"Wrote {self.path} ({self.size_bytes / 1e6:,.2f} MB{was}) with {_counted(self.quantized)} in int8.",
             f"Calibrated {len(self.tensors)} tensors by {self.method} on {self.batches} batches.",
+            *self.notes,
             *self._search_lines(),
         ]
         if self.integer_kernels is not None:

@@ -2,10 +2,9 @@
 
 import bisect
 import hashlib
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from ._inputs import Feed, Input
+from ._inputs import Feed
 
 MOST_BATCHES, MOST_BYTES = 32, 2**26
 
@@ -53,14 +52,3 @@ def _digest(feed: Feed) -> bytes:
 
 def size_of(feed: Feed) -> int:
     return sum(array.size for array in feed.values())
-
-
-def row_count(feed: Feed, inputs: Mapping[str, Input]) -> int:
-    """The length of axis 0 if all inputs share it and the model leaves it free, and otherwise 1."""
-    lengths = {len(array) if array.ndim else 1 for array in feed.values()}
-    is_free = all(shape is None or (shape and isinstance(shape[0], str)) for _, shape in inputs.values())
-    return lengths.pop() if is_free and len(lengths) == 1 else 1
-
-
-def rows_of(feed: Feed, rows: slice) -> Feed:
-    return {name: array[rows] for name, array in feed.items()}

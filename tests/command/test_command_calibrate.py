@@ -107,12 +107,51 @@ def test_stray_files_are_passed_over_and_none_counts_twice(capsys):
     assert main(["calibrate", ".", "x.npy", "--json"]) == 0
     printed = capsys.readouterr()
     assert json.loads(printed.out)["tensors"][0]["count"] == X.size
-    assert printed.err == "gpukern: in ., passing over notes.txt, old.npy\n"
+    assert printed.err == "gpukern: in ., passing over notes.txt\n"
+
+
+def test_sub_folders_are_read_and_no_link_leads_back_up(tensors):
+    for folder, part in zip(["data", "data/a", "data/a/b", "elsewhere"], np.split(X, 4), strict=True):
+        Path(folder).mkdir()
+        np.save(f"{folder}/x.npy", part)
+    for stray in ("data/.ipynb_checkpoints", "beside"):
+        Path(stray).mkdir()
+        np.save(f"{stray}/x.npy", X)
+    Path("data/linked").symlink_to("../elsewhere")
+    Path("data/a/up").symlink_to("../..")
+    assert [row["count"] for row in tensors("data")] == [X.size]
+
+
+@pytest.mark.parametrize("names", [["a.png"], [b"a.png"], ["a.png", None], np.array(["2020-01-01"], "M8")], ids=str)
+def test_an_array_of_names_is_left_out_and_named(capsys, names):
+    np.savez("x.npz", files=names, x=X)
+    assert main(["calibrate", "x.npz", "--method=max"]) == 0
+    _, row, last = capsys.readouterr().out.splitlines()
+    assert (row.split()[:2], last) == (["x", "6,000"], "Left out, as they hold no numbers: 'files'.")
+    assert "array 'files'" in refusal(capsys, "calibrate", "x.npz", "--only=files", "--only=x")
+
+
+@pytest.mark.parametrize("name", ["labels.npy", "y.npy"])
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (np.arange(1000), "integers"),
+        (X > 0, "booleans"),
+        (np.arange(40.0), "has one value for each row of x.npy"),
+        (np.arange(40.0)[:, None], "has one value for each row of x.npy"),
+    ],
+)
+def test_labels_are_not_pooled_with_the_data(capsys, tensors, name, labels, cause):
+    np.save("x.npy", X)
+    np.save(name, labels)
+    line = refusal(capsys, "calibrate", ".")
+    assert all(part in line for part in (name, "x.npy", cause, "--per-file"))
+    assert len(tensors(".", "--per-file", "--method=max")) == 2
 
 
 def test_per_file_and_only(tensors):
     np.save("a.npy", 2.0)
-    np.save("b.npy", [True, False])
+    np.save("b.npy", [1.0, 0.0])
     np.savez("c.npz", fc1=X, fc2=X, names=["cat"], extra=np.array([{}]))
     assert [(row["name"], row["count"]) for row in tensors("a.npy", "b.npy")] == [("*.npy", 3)]
     assert [(row["name"], row["max"]) for row in tensors("a.npy", "b.npy", "--per-file")] == [

@@ -14,7 +14,8 @@ import safetensors.numpy
 import gpukern as gk
 from gpukern._command import main
 from tests.command.test_command_calibrate import npy_bytes, npz_bytes, refusal
-from tests.onnx.graphs import build, encoder, layer, normal, sentences
+from tests.onnx.graphs import build, encoder, layer, normal, one_node, rows, sentences, sqnr
+from tests.onnx.test_batches import loud_padding, padded, recurrent, single_sentences
 
 X = normal(600, 16)
 COMMAND = ("quantize", "model.onnx", "-o", "int8.onnx", "--data")
@@ -28,10 +29,10 @@ def _beside_a_model(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def report(capsys):
+def report(capfd):
     def run(*words):
         assert main([*COMMAND, *words, "--json"]) == 0
-        return json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+        return json.loads(capfd.readouterr().out, parse_constant=pytest.fail)
 
     return run
 
@@ -50,7 +51,7 @@ def test_a_folder_of_sentences_gives_what_the_function_gives(capfd):
 
 @pytest.mark.parametrize(
     ("batch", "words", "batches"),
-    [("n", "", 3), ("n", "--batch-size 7", 86), ("n", "--batch-size 0", 1), (100, "", 6), (600, "", 1)],
+    [("n", "", 3), ("n", "--batch-size 7", 86), ("n", "--batch-size 0", 1), (100, "", 6), (600, "", 1), (7, "", 86)],
 )
 def test_a_file_is_cut_into_batches_that_fit(report, batch, words, batches):
     onnx.save(layer(batch=batch), "model.onnx")
@@ -68,11 +69,66 @@ def test_inputs_without_a_shared_batch_axis_run_whole(report):
 
 
 @pytest.mark.parametrize(
-    "content", [npy_bytes(np.asfortranarray(X, ">f8")), npz_bytes(arr_0=X), npz_bytes(x=X)], ids=range(3)
+    "content", [npy_bytes(np.asfortranarray(X, ">f8")), npz_bytes(arr_0=X), npz_bytes(other=X)], ids=range(3)
 )
 def test_any_form_gives_the_same(report, content):
     Path("other.npy").write_bytes(content)
     assert report("other.npy") == report("x.npy")
+
+
+def test_arrays_without_names_are_batches(report):
+    np.savez("batches.npz", *np.split(X, [256, 512]))
+    assert report("batches.npz") == report("x.npy")
+
+
+@pytest.mark.parametrize("name", ["x", "pictures"])
+@pytest.mark.parametrize("suffix", ["npz", "safetensors"])
+def test_arrays_that_the_model_lacks_are_left_out_and_named(report, name, suffix):
+    if suffix == "npz":
+        others = {"files": np.array(["a.png", None]), "labels": X[:, 0].astype(ml_dtypes.bfloat16)}
+        np.savez("more.npz", **{name: X}, **others)
+    else:
+        others = {"files": np.ones(3, np.complex64), "labels": np.arange(600)}
+        safetensors.numpy.save_file({name: X, **others}, "more.safetensors")
+    notes = ["Left out, as the model has no such input: 'files', 'labels'."]
+    assert report(f"more.{suffix}") == report("x.npy") | {"notes": notes}
+
+
+def test_single_items_in_sub_folders_are_read_but_for_those_held_out(report):
+    for index, folder in enumerate(["cats", "cats/small", "dogs", "held"]):
+        Path("data", folder).mkdir(parents=True)
+        np.save(f"data/{folder}/0.npy", X[index])
+    got = report("data", "--compare-on", "data/held")
+    assert (got["batches"], got["compared"]) == (3, 1)
+
+
+def test_a_sequence_on_axis_0_is_not_cut(report, capfd):
+    onnx.save(recurrent(), "model.onnx")
+    Path("data").mkdir()
+    batches = rows(3, (100, 16, 64))
+    for index, batch in enumerate(batches):
+        np.save(f"data/{index}.npy", batch["x"])
+    got = report("data", "--method", "max")
+    assert got["batches"] == 3
+    assert sqnr(recurrent(), "int8.onnx", batches) == pytest.approx(got["outputs"]["y"]["sqnr_db"], abs=0.5)
+    assert got["outputs"]["y"]["sqnr_db"] > 35
+    assert "axis 0 is not a batch axis" in refusal(capfd, *COMMAND, "data", "--batch-size", "4")
+
+
+@pytest.mark.parametrize(("needed", "words", "batches"), [(1, "", 300), (50, "--batch-size 50", 6)])
+def test_a_model_gets_the_rows_that_it_needs_but_does_not_declare(report, needed, words, batches):
+    model = one_node("h = Reshape(x, shape)  y = MatMul(h, w)", shape=np.array([needed, 16]), w=normal(16, 4))
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", X[:300])
+    assert report("x.npy", *words.split())["batches"] == batches
+
+
+def test_a_padded_file_gives_the_model_that_its_sentences_give(report):
+    onnx.save(loud_padding(), "model.onnx")
+    np.savez("s.npz", **padded(single_sentences(12), 400))
+    assert report("s.npz")["notes"] == ["The padding that 'mask' marks was left out."]
+    gk.onnx.quantize("model.onnx", single_sentences(12), "unpadded.onnx")
+    assert Path("int8.onnx").read_bytes() == Path("unpadded.onnx").read_bytes()
 
 
 def test_safetensors_and_bfloat16_give_what_float32_gives(report):
@@ -93,8 +149,11 @@ def test_a_poor_result_is_written_with_a_warning(capsys):
 BAD_DATA = {
     "truncated": npy_bytes(X)[:-5],
     "object array": npy_bytes(np.array([{"x": X}])),
-    "inputs are 'x', but 'x' is missing and 'input' is not one of them": npz_bytes(input=X),
-    "'label' is not one of them": npz_bytes(x=X, label=X[:, 0]),
+    "inputs are 'x', but 'x' is missing and 'input' is not one of them": npz_bytes(input=X, target=X),
+    "'arr_1' is int64 of shape (16,); give the input its name": npz_bytes(arr_0=X[:16], arr_1=np.arange(16)),
+    "array 'arr_1': input 'x' must have shape": npz_bytes(arr_0=X, arr_1=X.T),
+    "input 'x': it is an object array": npz_bytes(x=X.astype(object)),
+    "got int64; preprocess it as for inference": npy_bytes(np.arange(256).reshape(16, 16)),
     "input 'x' must have shape (n, 16), got (16, 600)": npy_bytes(X.T),
     "from row 512: input 'x' must hold numbers that fit float32, got nan at index (88, 0)": npy_bytes(
         np.append(X, np.full((1, 16), np.nan), 0)
@@ -129,9 +188,8 @@ def test_a_file_with_no_rows_changes_nothing(report):
         (layer().SerializeToString()[:500], "model.onnx: this is not an ONNX model, or it is truncated"),
         (b"", "model.onnx: this is not an ONNX model"),
         (encoder().SerializeToString(), "x.npy: this is one array, but the model's inputs are ['ids', 'mask']"),
-        (layer(batch=7).SerializeToString(), "x.npy: input 'x' must have shape (7, 16), got (600, 16)"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_a_bad_model_is_a_one_line_error(capfd, content, cause):
     Path("model.onnx").write_bytes(content)

@@ -47,8 +47,8 @@ def test_histograms_are_those_of_the_activations():
 
 def test_a_mask_of_minus_inf_is_counted_apart(out):
     batch = {"ids": [[5, 6, 7, 0]], "mask": [[1, 1, 1, 0]]}
-    masked = gk.onnx.calibrate(encoder(), batch)["masked"]
-    assert (masked.count, masked.skipped) == (12, 4)
+    logarithms = gk.onnx.calibrate(build("(float[n] x) => (float[n] y) { y = Log(x) }"), {"x": [1.0, 2.0, 0.0]})["y"]
+    assert (logarithms.count, logarithms.skipped) == (2, 1)
     assert gk.onnx.quantize(encoder(), batch, out).cosine > 0.99
     with pytest.raises(ValueError, match=r"batches\[0\]: tensor 'bias' holds NaN or inf"):
         gk.onnx.quantize(encoder(), batch, out, op_types=["Add"])
@@ -159,10 +159,14 @@ def test_a_residual_network_stays_in_8_bits(out, caplog):
     assert not caplog.text
 
 
-def test_all_zeros_give_a_finite_positive_scale(out):
-    with pytest.warns(UserWarning, match=r"only zeros \('x'\), so the int8 model's ranges for them are guesses"):
-        report = gk.onnx.quantize(layer(), [{"x": np.zeros((3, 16))}], out)
-    assert 0 < initializers(out)["x_scale"] < np.inf
+def test_all_zeros_give_no_range(out):
+    with pytest.raises(ValueError, match=r"only zeros \('x'\), so any range for them would be a guess"):
+        gk.onnx.quantize(layer(), [{"x": np.zeros((3, 16))}], out)
+    assert not out.exists()
+
+
+def test_an_exact_result_is_valid_json(out):
+    report = gk.onnx.quantize(layer(), rows(), out, compare_on=[{"x": np.zeros((3, 16))}])
     assert (report.sqnr_db, report.cosine) == (np.inf, 1)
     assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["outputs"]["y"]["sqnr_db"] is None
 
@@ -276,9 +280,10 @@ def test_integers_may_have_any_width(dtype):
 @pytest.mark.parametrize(
     ("model", "batch", "error", "message"),
     [
-        (layer, {"y": np.ones((2, 16))}, ValueError, "inputs are 'x', but 'x' is missing and 'y' is not one of them"),
+        (encoder, {"id": [[1]], "mask": [[1]]}, ValueError, "but 'ids' is missing and 'id' is not one of them"),
+        (layer, {"x": np.ones((2, 16)), "w": normal(16, 32)}, ValueError, "'w' is a weight that the model stores"),
         (layer, {"x": np.ones((2, 15))}, ValueError, r"'x' must have shape \(n, 16\), got \(2, 15\)"),
-        (layer, {"x": np.ones(16)}, ValueError, "is the batch axis missing"),
+        (layer, {"x": np.ones(15)}, ValueError, "is an axis missing"),
         (layer, {"x": np.full((2, 16), np.nan)}, ValueError, r"got nan at index \(0, 0\)"),
         (layer, {"x": np.full((2, 16), 1e300)}, ValueError, "fit float32, got 1e"),
         (layer, {"x": np.full((2, 16), np.inf)}, ValueError, "tensor 'x' holds NaN or inf"),
@@ -311,7 +316,7 @@ def test_a_bad_batch_is_named_and_the_old_output_stays(out, model, batch, error,
         ({"model": layer("double")}, ValueError, "no float32 or float16 Conv, Gemm or weighted MatMul node"),
         ({"model": one_node("y = MatMul(x, w)", w=np.inf * normal(16, 2))}, ValueError, "'MatMul_y' holds NaN or inf"),
         ({"exclude": ["*"]}, ValueError, "other than those excluded"),
-        ({"compare_on": [{"z": 1}]}, ValueError, r"compare_on\[0\]: .* 'x' is missing"),
+        ({"compare_on": [{"y": 1, "z": 1}]}, ValueError, r"compare_on\[0\]: .* 'x' is missing"),
         ({"model": b"bytes"}, TypeError, "model must be a path"),
         ({"model": __file__}, ValueError, "test_onnx.py: this is not an ONNX model"),
         ({"model": one_node("y = Unknown(x)")}, ValueError, "ONNX Runtime cannot load it.*Unknown"),
