@@ -107,7 +107,7 @@ class Report:
         return min((q.cosine for q in self.outputs.values() if q.cosine is not None), default=math.nan)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, ready for JSON. An infinite SQNR becomes None."""
+        """The fields, ready for JSON. An infinite SQNR becomes None, and `notes` is there only if there are any."""
 
         def plain(value: Any) -> Any:
             if hasattr(value, "_asdict"):
@@ -118,7 +118,7 @@ class Report:
                 return list(value)
             return None if value in (math.inf, -math.inf) else value
 
-        return plain(vars(self))
+        return plain({name: value for name, value in vars(self).items() if value or name != "notes"})
 
     def plot(self, path: PathName) -> None:
         """Draws the most sensitive nodes into a .png, .svg or .pdf file. This needs the extra `plot`."""
