@@ -1,5 +1,6 @@
 """What users could have stored with commit ce143d7. tools/save_objects.py and save_optimizers.py made it."""
 
+import copy
 import functools
 import importlib
 import io
@@ -12,11 +13,26 @@ from tests.support import DATA
 from tools import save_objects
 
 FOLDER = DATA / "commit_ce143d7"
+COPIES = {"deepcopy": copy.deepcopy, "pickle": lambda value: pickle.loads(pickle.dumps(value))}
+
+
+def through_torch(value, **options):
+    import torch
+
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), **options)
 
 
 def files_of(kind):
     with zipfile.ZipFile(FOLDER / f"{kind}.zip") as archive:
         return archive.namelist()
+
+
+def readable_files_of(kind):
+    """PyTorch's tensors of float8 can be pickled, but only torch.load reads them back."""
+    files = files_of(kind)
+    unreadable = [file for file in files if file.startswith("Blocks") and file.endswith(".pickle")]
+    return [file for file in files if kind not in save_objects.TENSOR_KINDS or file not in unreadable]
 
 
 def load(kind, file, **options):

@@ -77,18 +77,21 @@ def plain_objects() -> dict[str, Any]:
     return {type(value).__name__: value for value in (*objects, gk.init.Initializer())}
 
 
-def holders_of_arrays(put: Put) -> dict[str, Any]:
-    blocks = {f"Blocks-{name}": {"format": name} for name in ("mxfp8", "mxfp4", "nvfp4", "fp8")}
-    blocks["Blocks-tiles"] = {"format": "nvfp4", "axis": 0, "block": (16, 16)}
-    return {name: gk.rounding.quantize_blocks(put(X - 3), **options) for name, options in blocks.items()} | {
-        "Key-array": gk.Key(7, put(np.array(5))),
-        "Sampled": gk.random.sample_with_log_probs(put(X), top_n=2, rng=1),
-        "Categorical": gk.random.Categorical(put(X)),
-        "Categorical-float16": gk.random.Categorical(put(np.tile(X.reshape(-1), 20).astype(np.float16))),
-        "DiscretizedGradients": gk.boosting.discretize_gradients(put(X[0] - 3), put(X[1]), rng=1),
-        "Histogram": gk.calibration.Histogram(0, 16).update(put(X)),
-        "LeafSums": gk.boosting.leaf_sums(put(X[0] - 3), put(X[1]), put(LEAVES), 3),
-    }
+def _blocks(format: str, **options: Any) -> Callable[[Put], Any]:
+    return lambda put: gk.rounding.quantize_blocks(put(X - 3), format, **options)
+
+
+HOLDERS_OF_ARRAYS: dict[str, Callable[[Put], Any]] = {
+    **{f"Blocks-{format}": _blocks(format) for format in ("mxfp8", "mxfp4", "nvfp4", "fp8")},
+    "Blocks-tiles": _blocks("nvfp4", axis=0, block=(16, 16)),
+    "Key-array": lambda put: gk.Key(7, put(np.array(5))),
+    "Sampled": lambda put: gk.random.sample_with_log_probs(put(X), top_n=2, rng=1),
+    "Categorical": lambda put: gk.random.Categorical(put(X)),
+    "Categorical-float16": lambda put: gk.random.Categorical(put(np.tile(X.reshape(-1), 20).astype(np.float16))),
+    "DiscretizedGradients": lambda put: gk.boosting.discretize_gradients(put(X[0] - 3), put(X[1]), rng=1),
+    "Histogram": lambda put: gk.calibration.Histogram(0, 16).update(put(X)),
+    "LeafSums": lambda put: gk.boosting.leaf_sums(put(X[0] - 3), put(X[1]), put(LEAVES), 3),
+}
 
 
 def holders_of_tensors(put: Put) -> dict[str, Any]:
@@ -161,7 +164,8 @@ def main(folder: Path, kinds: list[str]) -> None:
     folder.mkdir(exist_ok=True)
     for kind in kinds:
         with arrays_of_kind(kind) as put:
-            objects = holders_of_arrays(put) | (holders_of_tensors(put) if kind in TENSOR_KINDS else {})
+            objects = {name: make(put) for name, make in HOLDERS_OF_ARRAYS.items()}
+            objects |= holders_of_tensors(put) if kind in TENSOR_KINDS else {}
             _write(folder / f"{kind}.zip", objects, kind in TENSOR_KINDS)
             if kind == "torch":
                 plain = plain_objects() | {"Report": _report()}

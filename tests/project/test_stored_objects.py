@@ -7,12 +7,9 @@ import gpukern as gk
 from tests import stored
 from tools import save_objects, save_release
 
-# PyTorch's tensors of float8 can be pickled, but only torch.load reads them back.
-UNREADABLE = [f"Blocks-{name}.pickle" for name in ("mxfp8", "mxfp4", "nvfp4", "fp8", "tiles")]
-
 
 def files(kind, *marks):
-    names = [name for name in stored.files_of(kind) if kind != "torch" or name not in UNREADABLE]
+    names = stored.readable_files_of(kind)
     by_torch = [pytest.mark.frameworks]
     return [pytest.param(kind, name, marks=[*marks, *by_torch * name.endswith(".pt")]) for name in names]
 
