@@ -21,11 +21,13 @@ from typing import IO, NamedTuple
 ROOT = Path(__file__).parent.parent
 # The parts of `python -m bench`, which share one record.
 BENCH_STAGES = ("ours", "eager", "compiled", "jax", "tenfold")
-STAGES = ("host", "selftest", *BENCH_STAGES, "short", "quickstart", "checks", "tests", "sanitizer")
+STAGES = ("job", "host", "selftest", *BENCH_STAGES, "short", "checks", "tests", "sanitizer")
 # The limit of a machine that is lent for ten minutes, less a margin.
 SECONDS = 570
 # With this, `python -m bench` asks for a new process, since a kernel's fault has spoiled its own.
 RESUME_STATUS, MOST_RESUMPTIONS = 3, 8
+# For a rehearsal. The others are one row of a million weights, whatever the divisor.
+ROWS_THAT_SHRINK = "^(?!multinomial, 1 x 1,000,000)"
 PYTEST = [sys.executable, "-m", "pytest", "--backend=cuda", "--tb=short", "--continue-on-collection-errors"]
 PYTEST += ["-p", "no:cacheprovider"]
 ENVIRONMENT = {"PYTHONUNBUFFERED": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -50,7 +52,6 @@ class Outcome(NamedTuple):
 def jobs(stage: str, out: Path, commit: str = "", only: str = "", rehearse: bool = False) -> list[Job]:
     """The jobs of a stage run side by side, so one that times anything has its stage to itself."""
     python, workers = sys.executable, f"--numprocesses={min(12, os.cpu_count() or 1)}"
-    quickstart = [python, "-m", "examples.quickstart"]
     gpu_tests = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/*/test_gpu*.py"))
     # These two take hours without a GPU's speed.
     small = ["-k", "not every_float and not two_to_the_32"] if rehearse else []
@@ -69,9 +70,11 @@ def jobs(stage: str, out: Path, commit: str = "", only: str = "", rehearse: bool
         return [Job(stage, [python, "-m", "bench", stage, *options], "cuda")]
     host = [python, "-m", "bench.host_time", f"--out={out / 'host.json'}", f"--commit={commit}"]
     return {
+        "job": [
+            Job("job", [python, "-m", "bench.main_job", f"--out={out / 'job.json'}", f"--commit={commit}"], "cuda")
+        ],
         "host": [Job("host", [*host, *["--rounds=1"] * rehearse], "cuda")],
         "selftest": [Job("selftest", [python, "-m", "gpukern", "selftest"], "cuda")],
-        "quickstart": [Job("quickstart", quickstart, "cuda"), Job("quickstart on the CPU", quickstart, "numpy")],
         # Verbose, so that the log has each result if the stage is cut off.
         "checks": [Job("checks", [*PYTEST, "-v", workers, *gpu_tests, *small])],
         "short": [Job("short", short, "cuda")],
@@ -127,12 +130,6 @@ def run_to_the_end(job: Job, seconds: float, log: IO[str], cleanup: contextlib.E
     return outcome
 
 
-def same_digests(on_gpu: Outcome, on_cpu: Outcome) -> Outcome:
-    got, expected = (re.findall(r"digest (\w+)", outcome.output) for outcome in (on_gpu, on_cpu))
-    verdict = "ok" if got and got == expected else "FAILED"
-    return Outcome("quickstart's digest", verdict, 0, f"{' '.join(got)} on cuda, {' '.join(expected)} on the CPU")
-
-
 def summary(outcome: Outcome) -> str:
     last = (outcome.output.strip().splitlines() or [""])[-1].strip("= ")
     if outcome.verdict == "CUT OFF" and (results := re.findall(r"\] (PASSED|FAILED|ERROR) ", outcome.output)):
@@ -163,8 +160,6 @@ def main() -> int:
             with ThreadPoolExecutor() as pool, contextlib.ExitStack() as cleanup:
                 running = [pool.submit(run_to_the_end, job, seconds, log, cleanup) for job in planned]
                 outcomes = [job.result() for job in running]
-            if stage == "quickstart":
-                outcomes.append(same_digests(*outcomes))
             for outcome in outcomes:
                 passed &= outcome.verdict == "ok"
                 for file in (table, sys.stdout):

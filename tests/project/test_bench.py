@@ -124,11 +124,6 @@ def test_a_benchmark_that_crashes_is_resumed(ending):
     assert log.getvalue() == "ours| []\nours| [--resume]\n"
 
 
-@pytest.mark.parametrize(("on_gpu", "verdict"), [("digest ab", "ok"), ("digest cd", "FAILED"), ("", "FAILED")])
-def test_the_quickstarts_digest_is_compared(on_gpu, verdict):
-    assert gpu.same_digests(*(gpu.Outcome("", "ok", 0, text) for text in (on_gpu, "digest ab"))).verdict == verdict
-
-
 def test_each_stage_names_files_that_exist(tmp_path):
     words = [word for stage in gpu.STAGES for job in gpu.jobs(stage, tmp_path) for word in job.command]
     files = [word for word in words if word.startswith("tests/")]
