@@ -124,7 +124,7 @@ def training(state_dtype: str | None, in_a_graph: bool, steps: int = 100) -> Res
     return {"cuda": on_cuda, "cpu": on_cpu, "steps": steps, "first_loss": losses[0], "last_loss": losses[-1]}
 
 
-def tokens(in_a_graph: bool, steps: int = 16) -> Result:
+def tokens(in_a_graph: bool, steps: int = 64) -> Result:
     """Eagerly the options are lists, as in the README. A graph needs them on the device, and cannot check them."""
     torch, logits = _torch(), np.load(DATA / "distilgpt2_logits.npy")
     by_row: dict[str, Any] = {"temperature": [0.7, 1.0], "row_seeds": [7, 8]}

@@ -29,7 +29,7 @@ def test_training(state_dtype, in_a_graph):
 @pytest.mark.parametrize("in_a_graph", ON_TENSORS)
 def test_tokens(in_a_graph):
     require_cuda_tensors()
-    result = main_job.tokens(in_a_graph, steps=4)
+    result = main_job.tokens(in_a_graph, steps=8)
     assert result["cuda"] == result["cpu"]
     assert len({tuple(tokens) for tokens in result["tokens"]}) > 1
 
