@@ -60,8 +60,8 @@ def _result(row: Row, call: Call, us: float, unit_us: float) -> dict[str, Any]:
     if mock_cuda.is_running():
         counts = cost.counts(call)
         result |= {name: getattr(counts, name) for name in ("launches", "operators", "waits", "uploads")}
-    targets = {"time": row.most_time, "waits": row.most_waits, "uploads": row.most_uploads}
-    targets = {name: round(most, 1) for name, most in targets.items() if name in result and most is not None}
+    wanted = {"time": row.most_time, "waits": row.most_waits, "uploads": row.most_uploads}
+    targets = {name: round(most, 1) for name, most in wanted.items() if name in result and most is not None}
     return result | {"targets": targets, "missed": [name for name, most in targets.items() if result[name] > most]}
 
 
@@ -71,7 +71,7 @@ def measure(rows: list[Row], rounds: int) -> dict[str, Any]:
     possible = [row for row in rows if row.kind == "array" or has_cuda_tensors()]
     x, calls = cupy.asarray(VALUES), [call_of(row) for row in possible]
     unit_us, *times = microseconds([lambda: x + x, *calls], rounds)
-    results = {row.title: _result(row, *own, unit_us) for row, *own in zip(possible, calls, times, strict=True)}
+    results = {row.title: _result(row, call, us, unit_us) for row, call, us in zip(possible, calls, times, strict=True)}
     unmeasured = {row.title: "PyTorch has no CUDA" for row in rows if row not in possible}
     return {"x_plus_x_us": round(unit_us, 2), "rows": results, "not_measured": unmeasured}
 

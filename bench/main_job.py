@@ -145,7 +145,7 @@ def tokens(in_a_graph: bool, steps: int = 64) -> Result:
 
         drawn = [[field.cpu() for field in sampled] for sampled in _repeated(step, steps, True)]
     else:
-        drawn = [sample(logits, row_steps=own, **by_row) for own in row_steps]
+        drawn = [list(sample(logits, row_steps=own, **by_row)) for own in row_steps]
     return {"cuda": digest(drawn), "cpu": digest(expected), "tokens": [sampled[0].tolist() for sampled in drawn]}
 
 

@@ -74,7 +74,8 @@ def compare(other: Path, backends: list[str], titles: list[str], pairs: int) -> 
     with _timer(ROOT) as here, _timer(other) as there:
         for backend in backends:
             for title in titles:
-                own, others = [], []
+                own: list[float] = []
+                others: list[float] = []
                 for pair in range(pairs):
                     # Neither always goes first.
                     for timer, times in ((here, own), (there, others))[:: 1 if pair % 2 else -1]:
