@@ -97,7 +97,8 @@ def _histograms(
 ) -> tuple[dict[str, Histogram], list[str]]:
     """Each tensor's histogram, and the names of the arrays that were left out."""
     histograms: dict[str, Histogram] = {}
-    pools, left_out = collections.defaultdict[str, Pool](Pool), set[str]()
+    advice = "name the files of one tensor, or keep them apart with --per-file"
+    pools, left_out = collections.defaultdict[str, Pool](lambda: Pool(advice)), set[str]()
     with progress_over(files) as progress:
         for path in files:
             for group in groups_in(path, only, dtype):

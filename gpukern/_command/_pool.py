@@ -2,30 +2,32 @@
 
 import math
 from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
 
 from ._arrays import Stored
 
 _KINDS = {"f": "floats", "i": "integers", "u": "unsigned integers", "b": "booleans"}
-_ADVICE = "name the files of one tensor, or keep them apart with --per-file"
 
 
 class Pool:
-    """The arrays that `gpukern calibrate` counts together."""
+    """Arrays that count as batches of one tensor. `advice` ends the refusal of one that does not belong."""
 
-    def __init__(self) -> None:
-        self._first: tuple[Path, str] | None = None
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+        self._first: tuple[Path, np.dtype[Any]] | None = None
         # By their rows: the files with one value in each row, and those with several.
         self._columns: dict[int, Path] = {}
         self._tables: dict[int, Path] = {}
 
     def add(self, path: Path, array: Stored) -> None:
-        if not array.size:
+        if not array.size or array.dtype.kind not in _KINDS:
             return
-        kind = _KINDS[array.dtype.kind]
-        first, first_kind = self._first = self._first or (path, kind)
-        if kind != first_kind:
-            cause = f"it holds {kind} and {first} holds {first_kind}, so one may be labels or a mask"
-            raise ValueError(f"{cause}, but they would count as one tensor; {_ADVICE}")
+        first, dtype = self._first = self._first or (path, array.dtype)
+        if array.dtype.kind != dtype.kind:
+            own, other = (f"{_KINDS[each.kind]} ({each})" for each in (array.dtype, dtype))
+            self._refuse(f"it holds {own} and {first} holds {other}, so one may be labels, a mask or raw pixels")
         if not array.shape or (rows := array.shape[0]) == 1:
             return
         if math.prod(array.shape[1:]) == 1:
@@ -34,5 +36,7 @@ class Pool:
         elif array.shape[1:] != (rows,):
             self._tables.setdefault(rows, path)
         if rows in self._columns and rows in self._tables:
-            cause = f"{self._columns[rows]} has one value for each row of {self._tables[rows]}, as labels have"
-            raise ValueError(f"{cause}, but they would count as one tensor; {_ADVICE}")
+            self._refuse(f"{self._columns[rows]} has one value for each row of {self._tables[rows]}, as labels have")
+
+    def _refuse(self, cause: str) -> NoReturn:
+        raise ValueError(f"{cause}, but they would count as one tensor; {self._advice}")

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from .._core import arguments
-from .._core.files import file_to_write, require_distinct
+from .._core.files import file_to_write, reading, require_distinct
 from ..onnx._api import opened
 from ..onnx._plot import require_drawable
 from ..onnx._recipe import MAX_FLOAT, METHODS, TARGET_DB, Recipe
 from ._arrays import Stored, add_dtype_argument, find, groups_in
 from ._calibrate import add_search_arguments
+from ._pool import Pool
 from ._terminal import Progress, progress_over
 
 
@@ -83,9 +84,13 @@ def quantize(
         feeder = Feeder(source, batch_size, lambda name, share: progress.advance(Path(name), share))
         # The last file's fault should not wait for the model to run on all the others.
         progress.say("checking the data")
+        unnamed = Pool("give only the model's inputs, preprocessed as for inference")
         for path in (*files, *held_out):
             for group in groups_in(path, dtype=dtype):
                 feeder.check(str(path), group)
+                if len(group) == 1 and group.keys().isdisjoint(source.inputs):
+                    with reading(path):
+                        unnamed.add(path, *group.values())
         compared_on = _batches(held_out, dtype, progress) if held_out else None
         batches = _batches(files, dtype, progress)
         report = write_int8(source, feeder, batches, output, recipe, compared_on, [*files, *held_out])

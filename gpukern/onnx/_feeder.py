@@ -121,12 +121,10 @@ class Feeder:
             yield label, feed, min(step, rows - start) / rows if step else 1
 
     def _read(self, arrays: Mapping[str, Any], rows: slice | np.ndarray) -> Feed:
-        feed = {}
-        for name, array in arrays.items():
-            with reading(f"input {name!r}"):
-                values = array[rows if array.shape else ...]
-            feed[name] = converted(name, values, self._inputs[name].dtype)
-        return feed
+        return {
+            name: converted(name, array[rows if array.shape else ...], self._inputs[name].dtype)
+            for name, array in arrays.items()
+        }
 
     def _require_shapes(self, arrays: Arrays) -> None:
         any_rows_fit = self._fixed_rows and _shared_rows(arrays)

@@ -29,6 +29,7 @@ class OnDisk(abc.ABC):
     """An array of which only the part that is indexed is read."""
 
     shape: tuple[int, ...]
+    fault: str | None
 
     @property
     @abc.abstractmethod
@@ -53,8 +54,7 @@ def keys_for(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> list[dict
         if len(keys) == 1 or (keys and all(re.fullmatch(r"arr_\d+", str(key)) for key in keys)):
             _require_alike(batch)
             return [{missing[0]: key} for key in keys]
-        wanted = inputs[missing[0]].shape
-        fitting = [key for key in keys if not hasattr(batch[key], "shape") or fits(batch[key].shape, wanted)]
+        fitting = _fitting(batch, inputs[missing[0]].shape)
         if len(fitting) == 1:
             return [{missing[0]: fitting[0]}]
     if keys == [""]:
@@ -62,6 +62,15 @@ def keys_for(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> list[dict
     faults = [f"{name!r} is missing" for name in missing]
     faults += [f"{key!r} is not one of them" for key in keys if key not in inputs]
     raise ValueError(f"the model's inputs are {', '.join(map(repr, inputs))}, but {' and '.join(faults[:5])}")
+
+
+def _fitting(batch: Mapping[str, Any], wanted: tuple[int | str, ...] | None) -> list[str]:
+    """The keys that may hold any number of rows of the input, or else one row. Lists cannot be ruled out."""
+    if not wanted:
+        return list(batch)
+    rows = [key for key, x in batch.items() if not hasattr(x, "shape") or fits(x.shape, ("any", *wanted[1:]))]
+    # A row with one axis would look like labels.
+    return rows or [key for key, x in batch.items() if len(wanted) > 2 and fits(x.shape, wanted[1:])]
 
 
 def _require_alike(batches: Mapping[str, Any]) -> None:
@@ -76,6 +85,8 @@ def _require_alike(batches: Mapping[str, Any]) -> None:
 
 def as_array(value: Any) -> np.ndarray | OnDisk:
     if isinstance(value, OnDisk):
+        if value.fault:
+            raise ValueError(value.fault)
         return value
     owner = owner_of(value)
     return np.asarray(owner.memory.download(value) if owner else value)

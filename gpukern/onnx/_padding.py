@@ -49,7 +49,7 @@ class _Padded:
 
     def overwritten(self) -> list[Feed]:
         """For a model of fixed shape: the padding stays masked, but holds copies of its row's tokens."""
-        has_a_token = self.is_token.any(1)
+        has_a_token = np.asarray(self.is_token.any(1))
         filled = self.rows(np.where(has_a_token, np.arange(len(has_a_token)), has_a_token.argmax()))
         for row, is_token in enumerate(filled.is_token):
             places = np.arange(len(is_token))

@@ -94,6 +94,14 @@ def test_arrays_that_the_model_lacks_are_left_out_and_named(report, name, suffix
     assert report(f"more.{suffix}") == report("x.npy") | {"notes": notes}
 
 
+def test_labels_beside_sentences_are_not_taken_for_one(capfd):
+    text = "(int64[n, length] ids) => (float[n, length, 4] y) { x = Gather(table, ids)  y = MatMul(x, w) }"
+    onnx.save(build(text, table=X, w=normal(16, 4)), "model.onnx")
+    np.save("x.npy", np.arange(600).reshape(50, 12))
+    np.save("labels.npy", np.arange(50) % 2)
+    assert "labels.npy has one value for each row of x.npy" in refusal(capfd, *COMMAND, "x.npy", "labels.npy")
+
+
 def test_single_items_in_sub_folders_are_read_but_for_those_held_out(report):
     for index, folder in enumerate(["cats", "cats/small", "dogs", "held"]):
         Path("data", folder).mkdir(parents=True)
@@ -152,8 +160,9 @@ BAD_DATA = {
     "inputs are 'x', but 'x' is missing and 'input' is not one of them": npz_bytes(input=X, target=X),
     "'arr_1' is int64 of shape (16,); give the input its name": npz_bytes(arr_0=X[:16], arr_1=np.arange(16)),
     "array 'arr_1': input 'x' must have shape": npz_bytes(arr_0=X, arr_1=X.T),
-    "input 'x': it is an object array": npz_bytes(x=X.astype(object)),
-    "got int64; preprocess it as for inference": npy_bytes(np.arange(256).reshape(16, 16)),
+    "it is an object array": npz_bytes(x=np.array([X, X[:3]], object)),
+    "it holds integers (int64) and x.npy holds floats (float32)": npy_bytes(np.arange(16)),
+    "got int64; preprocess it as for inference": npz_bytes(x=np.arange(256).reshape(16, 16)),
     "input 'x' must have shape (n, 16), got (16, 600)": npy_bytes(X.T),
     "from row 512: input 'x' must hold numbers that fit float32, got nan at index (88, 0)": npy_bytes(
         np.append(X, np.full((1, 16), np.nan), 0)

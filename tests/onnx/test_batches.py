@@ -104,7 +104,9 @@ def test_a_lone_sequence_is_not_divided_for_judging(out):
 def test_one_picture_gets_its_batch_axis(batch):
     model = build(f"(float[{batch}, 3, 8, 8] x) => (float[?, ?, ?, ?] y) {{ y = Conv(x, k) }}", k=normal(4, 3, 3, 3))
     picture, copies = normal(3, 8, 8), 4 if batch == 4 else 1
-    assert gk.onnx.calibrate(model, {"x": picture}) == gk.onnx.calibrate(model, {"x": np.stack([picture] * copies)})
+    expected = gk.onnx.calibrate(model, {"x": np.stack([picture] * copies)})
+    assert gk.onnx.calibrate(model, {"x": picture}) == expected
+    assert gk.onnx.calibrate(model, {"picture": picture, "label": np.array(3)}) == expected
 
 
 def test_a_short_batch_is_filled_with_its_own_rows():
