@@ -59,6 +59,7 @@ def _on(values: np.ndarray, function: Callable[[Any], Any]) -> Callable[[Put], C
 
 _ELEMENTWISE = {
     "stochastic_round": _on(VALUES, lambda x: gk.rounding.stochastic_round(x, "bfloat16", rng=KEY)),
+    "stochastic_round, with no rng": _on(VALUES, lambda x: gk.rounding.stochastic_round(x, "bfloat16")),
     "stochastic_add, in place": _on(
         VALUES.astype(ml_dtypes.bfloat16), lambda x: gk.rounding.stochastic_add(x, x, -1e-6, rng=KEY, out=x)
     ),

@@ -3,15 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import (
-    _old_pickles,  # noqa: F401
-    boosting,
-    calibration,
-    init,
-    onnx,
-    random,
-    rounding,
-)
+from . import boosting, calibration, init, onnx, random, rounding
 from ._core.keys import Generator, Key
 from .backends import backend, use_backend
 

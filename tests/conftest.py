@@ -7,10 +7,11 @@ from hypothesis import HealthCheck, settings
 
 import gpukern as gk
 from gpukern import backends
+from gpukern._interop import cache
 from gpukern.backends import native
 from gpukern.backends.cuda import runtime
 from gpukern.backends.numpy import philox
-from gpukern.backends.plans import sources
+from gpukern.backends.plans import Device, sources
 from tests import emulator, mock_cuda, optional
 
 emulator.register()
@@ -85,6 +86,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
+def monkeypatch(monkeypatch):
+    """What a test patches must reach its calls, and no other test's."""
+    cache.forget()
+    yield monkeypatch
+    cache.forget()
+
+
+@pytest.fixture
 def backend(request):
     """Forces each chosen backend in turn, so host arrays are copied to it and results copied back."""
     with gk.use_backend(request.param):
@@ -100,14 +109,16 @@ def put(backend):
 @pytest.fixture(params=[0, 0xFFFFFFFF], ids=["lowest word", "highest word"])
 def extreme_word(request, backend, monkeypatch):
     """Makes every random word the same."""
-    word, spliced, launch = request.param, sources.spliced, getattr(backend, "launch", None)
-    if launch is None:
+    word, spliced, launch = request.param, sources.spliced, Device.launch
+    if backend.runtime is None:
         monkeypatch.setattr(philox, "_identity", philox._identity.__wrapped__)
         monkeypatch.setattr(philox, "rounds", lambda left, *_: np.full((len(left), 4), word, np.uint32))
     else:
         forced = "return {{FORCED_WORD, FORCED_WORD, FORCED_WORD, FORCED_WORD}};"
         monkeypatch.setattr(sources, "spliced", lambda file: spliced(file).replace("return counter;", forced))
         macro = ("FORCED_WORD", f"{word}u")
-        monkeypatch.setattr(backend, "launch", lambda m, *rest, **named: launch((m[0], (*m[1], macro)), *rest, **named))
+        monkeypatch.setattr(
+            Device, "launch", lambda device, m, *rest, **named: launch(device, (m[0], (*m[1], macro)), *rest, **named)
+        )
     assert (backend.memory.download(gk.random.bits(4, rng=0)) == word).all()
     return word

@@ -4,7 +4,11 @@ import ml_dtypes
 import numpy as np
 
 import gpukern as gk
+from gpukern._core.operation import ARRAY, Op
+from gpukern._core.splits import uncut
+from gpukern._interop import apply
 from gpukern.backends import owner_of
+from gpukern.backends.plans import Device
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
@@ -75,3 +79,20 @@ def assert_frequencies(draws, weights):
     rare = expected < 20
     observed, expected = (np.append(v[~rare], v[rare].sum()) for v in (counts, expected))
     assert stats.chisquare(observed[expected > 0], expected[expected > 0]).pvalue > FALSE_ALARM
+
+
+def run_plan(backend, plan, *arrays):
+    """Runs plan(computer, *arrays), which may write any of these arrays of the backend's own."""
+    names = [f"array {i}" for i in range(len(arrays))]
+
+    def run(computer, results, args, stream, origin):
+        plan(computer, *(getattr(args, name) for name in names))
+
+    op = Op("a plan", dict.fromkeys(names, ARRAY), lambda _: [], run, uncut, mutates=tuple(names), traced=False)
+    with gk.use_backend(backend.name):
+        apply(op, dict(zip(names, arrays, strict=True)), {})
+
+
+def computer_of(backend):
+    """The class whose methods an operation calls on this backend."""
+    return Device if backend.runtime else type(backend)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._core.dtypes import FLOAT32, UINT8
 from .._core.files import file_to_write, staged
 from ..backends import backend, backend_for, suggest_native, use_backend
@@ -150,13 +152,13 @@ def _time_peer(peer: Library, form: Callable[..., Any], inputs: Sequence[Any], m
 
 
 def _copy_bytes_per_ms(memory: Memory, count: int) -> float:
-    source, target = (memory.zeros((count,), FLOAT32) for _ in range(2))
+    source, target = (memory.upload(np.ones(count, FLOAT32)) for _ in range(2))
     return float(2 * source.nbytes / _median_ms(lambda: memory.assign(target, source), memory, waits=False))
 
 
 def _batch_ms(call: Callable[[], Any], memory: Memory, calls: int) -> float:
     """The time of each, until the device has finished the last."""
-    last = memory.zeros((1,), UINT8)
+    last = memory.empty((1,), UINT8)
     # A download waits for all that was queued before it. Every library here works on the default stream.
     memory.download(last)
     start = time.perf_counter()

@@ -104,13 +104,14 @@ def text(name: str, value: object) -> str:
 
 
 def choice(name: str, value: object, options: Collection[str]) -> str:
-    result = text(name, value)
-    if result not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
-    return result
+    if isinstance(value, str) and value in options:
+        return value
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {text(name, value)!r}")
 
 
 def shape_of(name: str, size: Any) -> Shape:
+    if type(size) is int and 0 <= size < 2**63:
+        return (size,)
     if isinstance(size, _SEQUENCES):
         return tuple([integer(name, length) for length in size])
     return (integer(name, size),)

@@ -1,4 +1,8 @@
-"""Checks that read an array on a backend, and so wait for the device."""
+"""Checks that read an array.
+
+On a backend with kernels a check finds nothing, and only adds to the status word that each call reads. If that is
+set, the reference runs the same check on the host, so the code that words an error has NumPy's arrays.
+"""
 
 import math
 from typing import Any
@@ -26,16 +30,21 @@ class BadData(ValueError):
         return cls.at(row, leading or (1,), before, "in row", after)
 
 
-def element(backend: Any, array: Any, position: int) -> float | int:
-    value = backend.memory.download(array.reshape(-1)[position : position + 1])[0]
+def element(array: np.ndarray, position: int) -> float | int:
+    value = array.reshape(-1)[position]
     return int(value) if array.dtype.kind in "iu" else float(value)
+
+
+def is_set(backend: Any, flags: Any) -> bool:
+    """Whether a kernel has raised one of its `flags`."""
+    return backend.find_outside(backend.memory.dense(flags), 0, 0) is not None
 
 
 def require_within(backend: Any, name: str, array: Any, low: float, high: float, rule: str) -> None:
     """Raises unless every value is in [low, high]."""
     position = backend.find_outside(array, low, high)
     if position is not None:
-        raise BadData.at(position, array.shape, f"{name} must {rule}, got {element(backend, array, position)}")
+        raise BadData.at(position, array.shape, f"{name} must {rule}, got {element(array, position)}")
 
 
 def require_no_nan(backend: Any, name: str, array: Any, when: str) -> None:

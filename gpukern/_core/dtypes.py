@@ -45,9 +45,20 @@ INTEGERS = DTypeSet("an integer type", *SIGNED.values(), *UNSIGNED.values())
 WITHIN_INT64 = DTypeSet("an integer type other than uint64", *(INTEGERS - {UINT64}))
 REALS = DTypeSet("float16, bfloat16, float32, float64 or an integer type", *FLOATS, *INTEGERS)
 FLOAT8S = DTypeSet("a float8 type", E4M3, E5M2, E8M0)
+BOOL: DType = np.dtype(bool)
+_VIEWABLE = DTypeSet("a real type", *REALS, *FLOAT8S, INT4, UINT4, BOOL)
+# Backends take 4-bit integers in bytes.
+WIDENED = {INT4: INT8, UINT4: UINT8}
 
 LEAST_FLOAT32, LARGEST_FLOAT32 = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 LARGEST_FLOAT = float(np.finfo(np.float64).max)
+
+
+def viewable_dtype(name: str, dtype_name: str) -> DType:
+    """That of the argument `name`, from what another library calls it."""
+    if dtype_name not in _VIEWABLE.by_name:
+        raise TypeError(f"{name} must be of {REALS.description}, got {dtype_name}")
+    return _VIEWABLE.by_name[dtype_name]
 
 
 def stored(dtype: DType) -> DType:
@@ -56,7 +67,7 @@ def stored(dtype: DType) -> DType:
 
 
 class Coded:
-    """A float8 array, as its bytes."""
+    """A float8 array on a device, as its bytes."""
 
     def __init__(self, codes: Any, dtype: DType) -> None:
         self.codes, self.dtype = codes, dtype
@@ -72,7 +83,14 @@ class Coded:
 
 
 def bytes_of(array: Any) -> Any:
-    return array.codes if type(array) is Coded else array
+    """A float8 array as uint8. Any other, and None, come back as they are."""
+    if type(array) is Coded:
+        return array.codes
+    return array.view(UINT8) if array is not None and array.dtype in FLOAT8S else array
+
+
+def native_order(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def wide(dtype: DType) -> DType:

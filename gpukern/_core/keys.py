@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
+import random
 import secrets
 import threading
 from collections.abc import Mapping
@@ -16,10 +18,18 @@ from .arguments import WORD_MAX
 from .tracing import is_symbolic, jax_is_recording, torch_is_recording, under_dynamo
 
 STREAM_VERSION = 1
+# Seeds for calls with no `rng`. The system seeds it in each process, and is too slow to ask on each call.
+_entropy = random.Random()
+os.register_at_fork(after_in_child=_entropy.seed)
+
+
+class _Provenance:
+    # True if a key's step was read out of an array on the host. It is no field, so it is neither compared nor stored.
+    __slots__ = ("_step_was_read",)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Key:
+class Key(_Provenance):
     """Names a stream of random numbers. It holds no state: the same key gives the same numbers.
 
     `seed` and `step` are in [0, 2**64). `step` may be a 0-d int64 or uint64 CuPy array or CUDA tensor, which is
@@ -38,10 +48,22 @@ class Key:
 
     def __post_init__(self) -> None:
         # Within torch.compile, a key is checked by the call that uses it.
-        if not under_dynamo():
-            object.__setattr__(self, "seed", arguments.integer("seed", self.seed, 0, WORD_MAX))
-            object.__setattr__(self, "step", _checked_step(self.step))
-            arguments.text("name", self.name)
+        if under_dynamo():
+            return
+        seed, step = self.seed, self.step
+        if type(seed) is type(step) is int and type(self.name) is str and not (seed | step) >> 64:
+            return
+        object.__setattr__(self, "seed", arguments.integer("seed", seed, 0, WORD_MAX))
+        object.__setattr__(self, "step", _checked_step(step))
+        arguments.text("name", self.name)
+        if type(self.step) is int and (isinstance(step, np.ndarray) or hasattr(step, "is_cpu")):
+            object.__setattr__(self, "_step_was_read", True)
+
+
+def renamed(key: Key, name: str) -> Key:
+    result = Key(key.seed, key.step, name)
+    object.__setattr__(result, "_step_was_read", not is_replayable(key))
+    return result
 
 
 def _checked_step(step: Any) -> Any:
@@ -106,11 +128,10 @@ class Generator:
             first, self._spawned = self._spawned, self._spawned + n
         return [Generator(_hash("spawn", self._seed, child)) for child in range(first, first + n)]
 
-    def _next_key(self) -> Key:
+    def _next_step(self) -> int:
         with self._lock:
-            key = Key(self._seed, self._step)
             self._step += 1
-        return key
+            return self._step - 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator.from_state, (self.state,)
@@ -123,6 +144,7 @@ class Generator:
 Key.__module__ = Generator.__module__ = "gpukern"
 
 Rng: TypeAlias = Key | Generator | np.random.Generator | int | None
+_GENERATORS, _SEEDS = (Generator, np.random.Generator), (int, np.integer)
 
 
 def _hash(*parts: str | int) -> int:
@@ -134,22 +156,42 @@ stream_tag = functools.lru_cache(maxsize=2**14)(_hash)
 
 def take_key(rng: Rng) -> Key:
     """The key for one call. This advances a generator, so it comes after every check."""
+    return rng if isinstance(rng, Key) else Key(*key_fields(rng))
+
+
+def key_fields(rng: Rng) -> tuple[int, Any, str]:
+    """The seed, step and name of `take_key`, sooner."""
     if isinstance(rng, Key):
-        return rng
-    if isinstance(rng, int | np.integer) or is_symbolic(rng):
-        return Key(int(arguments.integer("rng", rng, 0, WORD_MAX)))
-    if isinstance(rng, Generator | np.random.Generator | None) and (torch_is_recording() or jax_is_recording()):
-        raise TypeError(
-            f"rng cannot be {'None' if rng is None else 'a generator'} while the call is traced, as every run would "
-            "repeat the same noise: pass a Key, whose step may be traced"
-        )
-    if isinstance(rng, Generator):
-        return rng._next_key()
-    if rng is None:
-        return Key(secrets.randbits(64))
-    if isinstance(rng, np.random.Generator):
-        return Key(int(rng.integers(2**64, dtype=np.uint64)))
+        return rng.seed, rng.step, rng.name
+    if rng is None or isinstance(rng, _GENERATORS):
+        if torch_is_recording() or jax_is_recording():
+            raise TypeError(
+                f"rng cannot be {'None' if rng is None else 'a generator'} while the call is traced, as every run "
+                "would repeat the same noise: pass a Key, whose step may be traced"
+            )
+        if rng is None:
+            return _entropy.getrandbits(64), 0, ""
+        if isinstance(rng, Generator):
+            return rng._seed, arguments.integer("step", rng._next_step(), 0, WORD_MAX), ""
+        return int(rng.integers(2**64, dtype=np.uint64)), 0, ""
+    if isinstance(rng, _SEEDS) or is_symbolic(rng):
+        return int(arguments.integer("rng", rng, 0, WORD_MAX)), 0, ""
     raise TypeError(
         "rng must be a gpukern.Key, a gpukern.Generator, an integer seed, a numpy.random.Generator, a JAX key or None, "
         f"got {arguments.describe(rng)}"
     )
+
+
+def is_replayable(rng: Rng) -> bool:
+    """Whether the replays of a CUDA graph would draw what the caller asked for."""
+    return type(rng) is Key and not getattr(rng, "_step_was_read", False)
+
+
+def frozen_in_a_graph(rng: Rng) -> ValueError:
+    if type(rng) is Key:
+        return ValueError(
+            "during graph capture a key's step cannot be an array on the host, as every replay would repeat its "
+            "value: move it to the device"
+        )
+    got = arguments.describe(rng)
+    return ValueError(f"during graph capture rng must be a Key, as every replay would repeat it; got {got}")

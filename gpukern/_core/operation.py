@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from . import arguments
 from .arguments import Shape, Size
-from .dtypes import REALS, UINT8, DType, DTypeSet
+from .dtypes import BOOL, REALS, UINT8, DType, DTypeSet, native_order, stored
 from .keys import Key, Rng, take_key
 from .shards import Offset, Origin, piece_of
 from .splits import Split
@@ -28,8 +26,6 @@ class Spec(NamedTuple):
     dtype: DType
     # A result with no axes is then a NumPy scalar on the host.
     scalar: bool = False
-    # `run` makes this result itself, and finds None in its place.
-    made: bool = False
 
 
 class Input(NamedTuple):
@@ -41,7 +37,7 @@ class Input(NamedTuple):
     # It may be broadcast to the result, so `run` gets its axes of stride 0 with length 1.
     broadcasts: bool = False
     optional: bool = False
-    # A sequence of arrays.
+    # A list of arrays, or with `number` of arrays and numbers.
     many: bool = False
     # `run` gets it with the caller's strides, where it would otherwise get a dense copy.
     strided: bool = False
@@ -55,20 +51,29 @@ OPS: dict[str, "Op"] = {}
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Op:
-    """Static options are numbers, strings, None, dtypes, or plain tuples of these."""
+    """Static options are numbers, strings, None, dtypes, or plain tuples of these. One that changes from call to call
+    belongs among the inputs instead, as a number.
+
+    On a backend with kernels, `check` and `run` are called once for each signature, with stand-ins for the arrays and
+    the numbers. So they may not depend on a value, though they may act on the finding that data is bad.
+    """
 
     name: str
     inputs: dict[str, Input]
-    # infer(args): the results, with a Spec for each array. It refuses shapes that do not fit. Lengths may be symbolic.
+    # infer(args): the results, with a Spec for each array. It refuses shapes that do not fit. Lengths may be symbolic,
+    # and numbers have only their type.
     infer: Callable[[Args], Sequence[Spec]]
-    # run(backend, results, args, stream, origin) fills the list `results`.
-    # Float8 arrays come as `Coded`, and float8 results as uint8.
+    # run(computer, results, args, stream, origin) fills the arrays in the list `results`, or puts others in their
+    # place. Float8 results are uint8 there.
     run: Callable[[Any, list[Any], Args, Any, Origin], None]
     # split(args, results): how the call may be cut into pieces.
     split: Callable[[Args, Sequence[Spec]], Split]
-    # check(backend, args) reads the data for the error message, before anything is written or a key is taken.
-    # What it returns reaches `run` as `args.found`, which is None in an unchecked call.
+    # check(computer, args) reads the arrays for the error message, before anything is written or a key is taken.
+    # What it returns reaches `run` as `args.found`, which may also be None.
     check: Callable[[Any, Args], Any] | None = None
+    # check_numbers(args, inputs) is called on every call that has a number, checked or not. `args` is as for `infer`.
+    # `inputs` has the caller's numbers by name, as ints and floats, beside its arrays.
+    check_numbers: Callable[[Args, dict[str, Any]], None] | None = None
     # The inputs that it writes. It then has no results.
     mutates: tuple[str, ...] = ()
     # gradient(call, results, cotangents): a gradient for each input by name, of any shape that it broadcasts to.
@@ -78,9 +83,12 @@ class Op:
     in_place: bool = True
     # Its results feed other operations, so they keep 64 bits where a library would narrow them.
     exact: bool = False
+    # False for one that serves an object with state. No graph or Dask task holds it, so it is not among `OPS`.
+    traced: bool = True
 
     def __post_init__(self) -> None:
-        OPS[self.name] = self
+        if self.traced:
+            OPS[self.name] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return op_named, (self.name,)
@@ -109,13 +117,10 @@ class Call:
     def changed(self, **fields: Any) -> "Call":
         return dataclasses.replace(self, **fields)
 
-    def take_key(self) -> Key | None:
-        # A generator gives up a key either way, so that the calls after this one do not depend on an option.
-        return None if self.stream is None and self.rng is None else take_key(self.rng)
-
     def keyed(self) -> "Call":
         """The call with its key taken, so that it can be repeated. Take it after `describe`, which may refuse."""
-        key = self.take_key()
+        # A generator gives up a key either way, so that the calls after this one do not depend on an option.
+        key = None if self.stream is None and self.rng is None else take_key(self.rng)
         if key is None or self.stream is None:
             return self.changed(rng=None)
         return self.changed(rng=Key(key.seed, 0, key.name) if KEY_STEP in self.arrays else key)
@@ -134,7 +139,7 @@ class Description(NamedTuple):
     split: Split
 
 
-def describe(call: Call, spec_of: Callable[[str, Any], Spec]) -> Description:
+def describe(call: Call, spec_of: Callable[[str, Any], Spec], has_numbers: bool = True) -> Description:
     """What a call will give, from its arrays' shapes and dtypes alone. Raises if they do not fit."""
     args = Args(**call.static, check=call.check, piece=call.piece)
     for name, wanted in call.op.inputs.items():
@@ -146,6 +151,8 @@ def describe(call: Call, spec_of: Callable[[str, Any], Spec]) -> Description:
             value = accepted(label, value, wanted, spec_of)
         setattr(args, name, value)
     results = call.op.infer(args)
+    if has_numbers and call.op.check_numbers:
+        call.op.check_numbers(args, call.arrays)
     return Description(args, results, call.op.split(args, results))
 
 
@@ -153,19 +160,15 @@ def accepted(label: str, value: Any, wanted: Input, spec_of: Callable[[str, Any]
     if value is None or arguments.is_number(value):
         return value
     shape, given = spec_of(label, value)[:2]
-    dtype = UINT8 if given == np.bool_ and wanted.dtypes is REALS else native_order(given)
+    dtype = UINT8 if given == BOOL and wanted.dtypes is REALS else native_order(given)
     if dtype not in wanted.dtypes:
         raise TypeError(f"{label} must be of {wanted.dtypes.description}, got {given}")
     return Spec(shape, dtype)
 
 
-def native_order(dtype: DType) -> DType:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
-
-
-def require_out_fits(out: Spec, result: Spec, stored: DType) -> None:
-    """`stored` is the dtype that holds the result's bits, which `out` may have instead."""
+def require_out_fits(out: Spec, result: Spec) -> None:
+    """`out` may also have the dtype that holds the result's bits."""
     if out.shape != result.shape:
         raise ValueError(f"out must have shape {result.shape}, got {out.shape}")
-    if native_order(out.dtype) not in (result.dtype, stored):
+    if native_order(out.dtype) not in (result.dtype, stored(result.dtype)):
         raise TypeError(f"out must have dtype {result.dtype}, got {out.dtype}")

@@ -1,5 +1,6 @@
-"""Shapes that broadcast. Lengths may be symbolic, which NumPy's own functions would fix to one value."""
+"""Shapes that broadcast, and strides. Lengths may be symbolic, which NumPy's own functions would fix to one value."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,3 +55,18 @@ def rows_of(name: str, shape: Shape) -> Shape:
 def as_matrix(array: Any) -> Any:
     """A dense array whose last axis is not empty, with all the others as one."""
     return array if array.ndim == 2 else array.reshape(array.size // array.shape[-1], array.shape[-1])
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    axes = zip(shape, strides, dense_strides(shape, itemsize), strict=True)
+    return 0 in shape or all(length == 1 or stride == dense for length, stride, dense in axes)
+
+
+def extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """Where the bytes of an array that is not empty start and end, from the address of its first element."""
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize

@@ -23,11 +23,22 @@ def torch_has_modes() -> bool:
     return torch is not None and torch._len_torch_dispatch_stack() > 0
 
 
+def torch_is_watching() -> bool:
+    """Whether a mode, a transform or a tracer of PyTorch's has to see a call."""
+    torch = sys.modules.get("torch._C")
+    return torch is not None and bool(
+        torch._len_torch_dispatch_stack()
+        or torch._functorch.peek_interpreter_stack()
+        or torch._is_tracing()
+        or (torch._len_torch_function_stack() and sys.modules["torch._ops"]._len_torch_dispatch_stack_pre_dispatch())
+    )
+
+
 def torch_is_recording() -> bool:
     """Whether torch.export, make_fx, a fake mode, torch.jit.trace or torch.vmap is running."""
-    torch = sys.modules.get("torch._C")
-    if torch is None:
+    if not torch_is_watching():
         return False
+    torch = sys.modules["torch._C"]
     if any(
         level.key() == torch._functorch.TransformType.Vmap for level in torch._functorch.get_interpreter_stack() or ()
     ):

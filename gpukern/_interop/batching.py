@@ -5,14 +5,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import arguments
-from .._core.dtypes import stored
 from .._core.operation import KEY_STEP, Call, Description, Spec, describe
+from .._core.shapes import is_contiguous
 from .._core.shards import corner_of
 from .._core.splits import Along, Split
-from ..backends import HOST, owner_of
 from ..backends.interface import Array
-from . import eager
-from .site import typed, untyped
+from . import cache
+from .kinds import layout_of
+
+
+def _spec_of(name: str, array: Any) -> Spec:
+    layout = layout_of(name, array)
+    return Spec(layout.shape, layout.dtype)
+
+
+def _empty(like: Array, spec: Spec) -> Array:
+    return layout_of("an array", like).kind.empty(like, spec.shape, spec.dtype)
+
+
+def _assign(target: Array, source: Array) -> None:
+    layout_of("an array", target).kind.assign(target, source)
 
 
 def mapped(call: Call, length: int, names: Sequence[str]) -> Call:
@@ -39,9 +51,9 @@ def result_specs(call: Call, spec_of: Callable[[str, Any], Spec]) -> list[Spec]:
 
 
 def execute(call: Call, into: Sequence[Array]) -> None:
-    """Fills `into` from a call on NumPy or CuPy arrays, which may have a batch."""
+    """Fills `into` from a call on arrays that have memory, which may have a batch."""
     if not call.batch:
-        eager.execute(call, into)
+        cache.execute(call, into)
         return
     if not all(length for length, _ in call.batch):
         return
@@ -50,17 +62,16 @@ def execute(call: Call, into: Sequence[Array]) -> None:
             for index in range(length):
                 execute(_item(call, level, index), [array[(*[slice(None)] * level, index, ...)] for array in into])
             return
-    memory, length = (owner_of(into[0]) or HOST).memory, math.prod(length for length, _ in call.batch)
-    dense = [memory.dense(array) for array in into]
+    length, dense = math.prod(length for length, _ in call.batch), list(map(_dense, into))
     flat, results = _one_level(call), [array.reshape(length, *array.shape[len(call.batch) :]) for array in dense]
-    split = _describe_item(flat, eager.spec_of).split
+    split = _describe_item(flat, _spec_of).split
     if whole := _as_one_call(flat, split):
         _execute_at_once(whole, split, results)
     else:
         _execute_each(flat, split, results)
     for array, result in zip(into, dense, strict=True):
         if result is not array:
-            memory.assign(array, result)
+            _assign(array, result)
 
 
 def _item(call: Call, level: int, index: int) -> Call:
@@ -71,14 +82,22 @@ def _item(call: Call, level: int, index: int) -> Call:
     return call.changed(arrays=arrays, batch=call.batch[:level] + call.batch[level + 1 :])
 
 
+def _dense(array: Array) -> Array:
+    layout = layout_of("an array", array)
+    if is_contiguous(layout.shape, layout.strides, layout.dtype.itemsize):
+        return array
+    copy = _empty(array, Spec(layout.shape, layout.dtype))
+    _assign(copy, array)
+    return copy
+
+
 def _expanded(array: Array, own: Sequence[int], shape: Sequence[int]) -> Array:
     """A dense `array`, seen with shape `own` and broadcast to `shape`."""
-    memory = (owner_of(array) or HOST).memory
-    result = source = memory.dense(untyped(array)).reshape(tuple(own))
+    result = source = _dense(array).reshape(tuple(own))
     if tuple(own) != tuple(shape):
-        result = memory.empty(tuple(shape), source.dtype)
-        memory.assign(result, source)
-    return typed(result, array.dtype)
+        result = _empty(source, _spec_of("an array", source)._replace(shape=tuple(shape)))
+        _assign(result, source)
+    return result
 
 
 def _one_level(call: Call) -> Call:
@@ -123,30 +142,30 @@ def _first_axis(shape: Sequence[int]) -> tuple[Along, ...]:
 
 
 def _execute_at_once(whole: Call, split: Split, results: Sequence[Array]) -> None:
-    memory, specs = (owner_of(results[0]) or HOST).memory, describe(whole, eager.spec_of).results
-    shared = [math.prod(spec.shape) != result.size for spec, result in zip(specs, results, strict=True)]
+    specs = describe(whole, _spec_of).results
+    shared = [math.prod(spec.shape) != math.prod(result.shape) for spec, result in zip(specs, results, strict=True)]
     into = [
-        memory.empty(spec.shape, stored(spec.dtype)) if one else result.reshape(spec.shape)
+        _empty(result, spec) if one else result.reshape(spec.shape)
         for spec, result, one in zip(specs, results, shared, strict=True)
     ]
-    eager.execute(whole, into)
+    cache.execute(whole, into)
     # A result such as a global scale is the same for every item.
     for result, array, one in zip(results, into, shared, strict=True):
         if one:
-            memory.assign(result, array)
+            _assign(result, array)
 
 
 def _execute_each(call: Call, split: Split, results: Sequence[Array]) -> None:
-    length, memory = call.batch[0][0], (owner_of(results[0]) or HOST).memory
+    length = call.batch[0][0]
     if split.totals:
         op, names = split.totals
         totals = call.changed(op=op, rng=None, stream=None, offset=0, full_shape=None)
-        parts = [memory.empty(spec.shape, spec.dtype) for spec in result_specs(totals, eager.spec_of)]
+        parts = [_empty(results[0], spec) for spec in result_specs(totals, _spec_of)]
         execute(totals, parts)
-        merged = _describe_item(totals, eager.spec_of).split.merge(*parts)  # type: ignore[misc]
+        merged = _describe_item(totals, _spec_of).split.merge(*parts)  # type: ignore[misc]
         call = call.changed(arrays=call.arrays | {name: own[...] for name, own in zip(names, merged, strict=True)})
     for index in range(length):
-        eager.execute(_placed(_item(call, 0, index), split, index, length), [array[index, ...] for array in results])
+        cache.execute(_placed(_item(call, 0, index), split, index, length), [array[index, ...] for array in results])
 
 
 def _placed(item: Call, split: Split, index: int, length: int) -> Call:

@@ -16,9 +16,8 @@ from .._core.operation import Call, Spec, describe
 from .._core.splits import NEVER_CUT, Axes, Split
 from ..backends import HOST, owner_of
 from . import eager
-from .library import arrays_in
-from .pieces import through_parts, with_totals
-from .site import Listed
+from .kinds import Listed
+from .pieces import arrays_in, through_parts, with_totals
 
 LIBRARY = "Dask"
 Chunks = tuple[tuple[int, ...], ...]
@@ -33,11 +32,11 @@ def spec_of(name: str, array: Any) -> Spec:
     return Spec(array.shape, array.dtype)
 
 
-def library_of(name: str, array: Any) -> NoReturn:
+def require_readable(name: str, array: Any) -> NoReturn:
     raise TypeError(f"{name} cannot be a Dask array here: compute it first")
 
 
-require_writable = library_of
+require_writable = require_readable
 
 
 def one_key(rng: Rng, array: Any) -> Key:

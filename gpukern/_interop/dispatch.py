@@ -1,9 +1,8 @@
 """Hands each call to the adapter of its arrays. An adapter is imported when one of its arrays is first seen."""
 
-import contextlib
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,16 +10,17 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
-from .._core.dtypes import DType
-from .._core.keys import Key, Rng
-from .._core.operation import ARRAY, KEY_STEP, Call, Input, Op, Spec, accepted
+from .._core.dtypes import DType, DTypeSet
+from .._core.keys import Generator, Key, Rng
+from .._core.operation import KEY_STEP, Call, Input, Op, Spec
 from .._core.shards import Offset
-from .._core.tracing import is_symbolic, torch_has_modes, torch_is_recording
+from .._core.tracing import is_symbolic, torch_has_modes, torch_is_recording, torch_is_watching
 from ..backends import HOST, owner_of
 from ..backends.interface import Array
-from . import eager
-from .library import OWN, Library
-from .site import Listed, Site, listed, typed, untyped
+from . import cache, eager, kinds
+from .cache import PREPARED
+from .kinds import Listed, listed
+from .signature import signature_of
 
 # The adapter, and the module and the class of its arrays. The first that fits is taken.
 _ADAPTERS = (
@@ -30,6 +30,7 @@ _ADAPTERS = (
     ("dask", "dask.array", "Array"),
 )
 _ADAPTER_BY_TYPE: dict[type, ModuleType | None] = {Listed: eager}
+_PLAIN_RNGS = frozenset((type(None), int, Key, Generator, np.random.Generator))
 
 
 def _imported(adapter: str) -> ModuleType:
@@ -66,49 +67,78 @@ def apply(
 
     `stream` names the random stream, and `differentiable` asks PyTorch's autograd to follow the op's `gradient`.
     """
+    if type(rng) is Key and type(rng.step) is not int and stream is not None:
+        arrays[KEY_STEP] = rng.step
+    # Arguments that need an adapter, or must be converted or refused, have a signature that is never prepared.
+    if type(rng) in _PLAIN_RNGS and type(offset) is int and type(check) is bool:
+        outs = () if out is None else (out,)
+        try:
+            prepared = PREPARED.get(signature_of(op, arrays, static, outs, stream is not None, check, full_shape))
+        except TypeError:
+            # A length that PyTorch is tracing has no hash.
+            prepared = None
+        if prepared and not (prepared.is_foreign and (differentiable or torch_is_watching())):
+            return prepared.run(arrays, outs, rng, stream, offset, full_shape)
+    call = Call(op, arrays, static, rng, stream, offset, full_shape, out, arguments.flag("check", check))
+    return _adapter_of_call(call).apply(call, differentiable)
+
+
+def _adapter_of_call(call: Call) -> ModuleType:
+    """This also turns the inputs that are not arrays into ints, floats and `Listed`."""
     adapter: ModuleType = eager
-    for name, wanted in op.inputs.items():
+    arrays = call.arrays
+    for name, wanted in call.op.inputs.items():
         value = arrays[name]
         if type(value) is wanted.number or (value is None and wanted.optional):
             continue
-        own = adapter_of(value)
-        if own is None or wanted.many:
-            arrays[name] = value = _plain(wanted.label or name, value, wanted)
-            for item in value if type(value) is list else ():
-                adapter = _joined(adapter, name, adapter_of(item))
+        if wanted.many:
+            arrays[name], adapters = _plain_list(wanted.label or name, value, wanted)
+            for own in adapters:
+                adapter = _joined(adapter, name, own)
+        elif (own := adapter_of(value)) is None:
+            arrays[name] = _plain(wanted.label or name, value, wanted)
         elif own is not adapter:
             adapter = _joined(adapter, name, own)
-    if out is not None:
-        adapter = _joined(adapter, "out", adapter_of(out))
-    if type(rng) is not Key:
-        adapter = _joined(adapter, "rng", adapter_of(rng))
-    elif type(rng.step) is not int:
-        arrays[KEY_STEP] = rng.step
-        adapter = _joined(adapter, KEY_STEP, adapter_of(rng.step))
-    call = Call(op, arrays, static, rng, stream, offset, full_shape, out, arguments.flag("check", check))
-    if adapter is eager:
-        if not (torch_has_modes() and _holds((*arrays.values(), *static.values(), offset, full_shape), is_symbolic)):
-            return eager.apply(call)
-        adapter = _imported("torch")
-    return adapter.apply(call, differentiable)
+    if call.out is not None:
+        adapter = _joined(adapter, "out", _adapter_for("out", call.out))
+    adapter = _joined(_joined(adapter, "rng", adapter_of(call.rng)), KEY_STEP, adapter_of(arrays.get(KEY_STEP)))
+    if adapter is eager and torch_has_modes():
+        numbers = (*arrays.values(), *call.static.values(), call.offset, call.full_shape)
+        return _imported("torch") if _holds(numbers, is_symbolic) else eager
+    return adapter
+
+
+def require_valid(op: Op, arrays: dict[str, Any], static: dict[str, Any], rng: Key, stream: tuple[str, ...]) -> None:
+    """Raises what `apply` would raise before it reads any data, for arrays that have memory."""
+    cache.require_valid(Call(op, arrays, static, rng, stream))
+
+
+def _plain_list(name: str, value: Any, wanted: Input) -> tuple[list[Any], list[ModuleType | None]]:
+    """The list, and the adapters of its arrays."""
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"{name} must be a list of arrays, got {arguments.describe(value)}")
+    # One item of each type stands for the others.
+    examples = dict(zip(map(type, value), value, strict=True)).values()
+    for item in examples:
+        if adapter_of(item) is None and not (wanted.optional if item is None else type(item) is wanted.number):
+            place = list(map(type, value)).index(type(item))
+            raise TypeError(f"{name}[{place}] must be an array, got {arguments.describe(value[place])}")
+    return list(value), list(map(adapter_of, examples))
 
 
 def _plain(name: str, value: Any, wanted: Input) -> Any:
-    """What is not an array, as None, a number, a `Listed` or a list of arrays."""
-    if wanted.many:
-        if not isinstance(value, list | tuple):
-            raise TypeError(f"{name} must be a list of arrays, got {arguments.describe(value)}")
-        for i, item in enumerate(value):
-            if adapter_of(item) is None and not (item is None and wanted.optional):
-                raise TypeError(f"{name}[{i}] must be an array, got {arguments.describe(item)}")
-        return list(value)
+    """What is not an array, as a number or a `Listed`."""
     if wanted.number and arguments.is_number(value):
         if wanted.number is float:
             return arguments.number(name, value)
         return arguments.integer(name, value, -(2**63), arguments.WORD_MAX)
+    return as_listed(name, value, wanted.dtypes)
+
+
+def as_listed(name: str, value: Any, allowed: DTypeSet) -> Listed:
     if torch_is_recording() and _holds(value, lambda item: adapter_of(item) not in (None, eager)):
         raise TypeError(f"{name} must be one array, not a list of traced arrays: stack them")
-    return listed(name, value, wanted.dtypes)
+    return listed(name, value, allowed)
 
 
 def _joined(adapter: ModuleType, name: str, other: ModuleType | None) -> ModuleType:
@@ -143,13 +173,19 @@ def spec_of(name: str, value: Any) -> Spec:
 
 
 def require_writable(name: str, array: Any) -> None:
-    (adapter_of(array) or eager).require_writable(name, array)
+    _adapter_for(name, array).require_writable(name, array)
+
+
+def _adapter_for(name: str, array: Any) -> ModuleType:
+    if (adapter := adapter_of(array)) is None:
+        raise TypeError(f"{name} must be a NumPy or CuPy array or a tensor, got {arguments.describe(array)}")
+    return adapter
 
 
 def can_write(array: Any) -> bool:
     """Whether it is one piece of memory that a call can write, with no tracer looking on."""
     try:
-        library_of("an array", array)
+        require_readable("an array", array)
         require_writable("an array", array)
     except (TypeError, ValueError):
         return False
@@ -183,7 +219,8 @@ def require_step_beside(rng: Rng, name: str, array: Any) -> None:
 def require_room(shape: Shape, dtype: DType, beside: Any) -> None:
     """Raises unless an array of `shape` fits on the device of `beside`, or on the host if that is another library's."""
     if not any(map(is_symbolic, shape)) and _place(beside) != "meta":
-        Site([("an array", beside)] if owner_of(beside) else [("an array", np.empty(0))]).allocate(shape, dtype)
+        kinds.require_room(shape, dtype)
+        (owner_of(beside) or HOST).memory.empty(shape, dtype)
 
 
 def module_tensors(value: object) -> tuple[dict[str, Any], dict[str, Any]] | None:
@@ -204,10 +241,9 @@ def local_shard(name: str, dtensor: Any) -> tuple[Any, Shape, Shape]:
     return _imported("torch.dtensor").local_shard(name, dtensor)
 
 
-def library_of(name: str, value: Any) -> Library:
+def require_readable(name: str, value: Any) -> None:
     """For code that keeps state between calls, and so cannot be traced or cut. Raises if `value` has no memory."""
-    adapter = adapter_of(value)
-    return OWN if adapter is None or adapter is eager else adapter.library_of(name, value)
+    (adapter_of(value) or eager).require_readable(name, value)
 
 
 def require_untraced(name: str, rng: Rng, out: Any) -> None:
@@ -215,34 +251,38 @@ def require_untraced(name: str, rng: Rng, out: Any) -> None:
     if torch_is_recording():
         raise TypeError(f"{name} keeps state, so it cannot be traced")
     for value in (getattr(rng, "step", rng), out):
-        library_of(f"an argument of {name}", value)
+        require_readable(f"an argument of {name}", value)
 
 
-@contextlib.contextmanager
-def taken_in(name: str, value: Any) -> Iterator[tuple[Library, Site, Array]]:
-    """For code that keeps state: an array's library, where to work on it, and the array of real numbers there."""
-    library = library_of(name, value)
-    with library.scope():
-        view = library.view(name, value) if is_array(value) else listed(name, value)
-        accepted(name, view, ARRAY, eager.spec_of)
-        site = Site([(name, view)])
-        yield library, site, site.take(name, view)
+def is_capturing(array: Any) -> bool:
+    """Whether work on an array that has memory would go into a CUDA graph."""
+    return bool(_adapter_for("an array", array).is_capturing(array))
 
 
 def to_host(name: str, value: Any) -> np.ndarray:
     """A copy of any library's array. This waits for the device."""
-    library = library_of(name, value)
-    with library.scope():
-        view = library.view(name, value)
-        owner = owner_of(view)
-        return np.array(typed(owner.memory.download(untyped(view)), view.dtype) if owner else view)
+    require_readable(name, value)
+    adapter = adapter_of(value)
+    return np.array(adapter.to_host(name, value) if adapter else value)
+
+
+def host_values(value: Any) -> Any:
+    """A number, a list or an array on the host as Python's numbers. None where reading it would wait, or is traced."""
+    if type(value) in (int, float, bool):
+        return value
+    if (adapter := adapter_of(value)) is None:
+        return np.asarray(value).tolist() if isinstance(value, list | tuple | np.generic) else None
+    try:
+        adapter.require_readable("an array", value)
+    except (TypeError, ValueError):
+        return None
+    return value.tolist() if _place(value) == HOST.memory.place else None
 
 
 def in_library(values: np.ndarray, like: Any, exact: bool = False) -> Array:
-    """Values on the host, as the kind of array that `like` is and on its device."""
-    library = library_of("an array", like)
-    with library.scope():
-        return library.adopt((owner_of(library.view("an array", like)) or HOST).memory.upload(values), exact)
+    """Values on the host, as the kind of array that `like` is and on its device. With `exact` none is narrowed."""
+    require_readable("an array", like)
+    return _adapter_for("an array", like).from_host(values, like, exact)
 
 
 def beside(array: Any, like: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._core import arguments
-from .dispatch import in_library, library_of, to_host
+from .dispatch import in_library, require_readable, to_host
 
 _ERRORS = (TypeError, ValueError, MemoryError)
 
@@ -78,7 +78,7 @@ def gather(group: Any, settings: dict[str, Any], value: Any = None) -> list[Any]
 def require_local(arrays: dict[str, Any]) -> None:
     """A call with a group needs each rank's own values at once."""
     for name, array in arrays.items():
-        library_of(name, array)
+        require_readable(name, array)
 
 
 def added_up(group: Any, counts: Any, exact: bool = False) -> Any:

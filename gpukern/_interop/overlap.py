@@ -1,38 +1,100 @@
-"""Whether two arrays of one device share memory."""
+"""Whether the arrays that a call writes share memory with its others. This depends on addresses, so each call asks."""
 
+import struct
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.interface import Array, Memory
+from .._core.shapes import extent, is_contiguous
+from .kinds import Layout
+from .signature import Argument
 
 # The exact test can take exponential time on unusual strides.
 _MOST_WORK: Any = 10**5
 
 
-def overlap(memory: Memory, a: Array, b: Array) -> Literal["none", "same", "partial"]:
-    """`"same"` means that they have each element at one address."""
-    if not (a.size and b.size):
-        return "none"
-    first, second = memory.address(a), memory.address(b)
-    dense = memory.is_dense(a) and memory.is_dense(b)
-    if first == second and a.size == b.size and a.itemsize == b.itemsize and (dense or _steps(a) == _steps(b)):
-        return "same"
-    if dense:
-        return "partial" if max(first, second) < min(first + a.nbytes, second + b.nbytes) else "none"
+class OverlapCheck(NamedTuple):
+    arrays: list[Argument]
+    # Takes the address of each.
+    check: Callable[..., None]
+
+
+def overlap_check(arrays: Sequence[Argument], in_place: bool) -> OverlapCheck | None:
+    """With `in_place`, `out` may be an input itself. None if there is nothing to check."""
+    arrays = [array for array in arrays if 0 not in array.layout.shape]
+    outs, inputs = ([array for array in arrays if (array.name is None) == is_out] for is_out in (True, False))
+    if outs and inputs:
+        return OverlapCheck([outs[0], *inputs], _out_apart(outs[0], inputs, in_place))
+    if len(inputs) > 1 and any(array.is_written for array in inputs):
+        return OverlapCheck(inputs, _written_apart(inputs))
+    return None
+
+
+def _extent(array: Argument) -> tuple[int, int]:
+    return extent(array.layout.shape, array.layout.strides, array.layout.dtype.itemsize)
+
+
+def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Callable[..., None]:
+    low, high = _extent(out)
+    # The distances from `out` between which an input's bytes reach its own, and whether it may lie at 0.
+    limits = [
+        (low - _extent(own)[1], high - _extent(own)[0], in_place and _are_alike(own.layout, out.layout), own)
+        for own in inputs
+    ]
+
+    def check(start: int, *addresses: int) -> None:
+        for i, (before, after, may_be_out, own) in enumerate(limits):
+            distance = addresses[i] - start
+            if before < distance < after and (distance or not may_be_out) and _share(own, addresses[i], out, start):
+                but = ", without being that input" if in_place else ""
+                raise ValueError(f"out overlaps an input, {own.label}{but}")
+
+    return check
+
+
+def _written_apart(arrays: Sequence[Argument]) -> Callable[..., None]:
+    """Arrays that are only read may share memory among themselves."""
+    lows, highs = np.array(list(map(_extent, arrays))).T
+    is_written, pack = np.array([array.is_written for array in arrays]), struct.Struct(f"{len(arrays)}q").pack
+
+    def check(*given: int) -> None:
+        addresses = np.frombuffer(pack(*given), np.int64)
+        order = (addresses + lows).argsort(kind="stable")
+        starts, ends, written = (addresses + lows)[order], (addresses + highs)[order], is_written[order]
+        # How far the arrays before each one reach: all of them, and the written ones.
+        reach, written_reach = np.maximum.accumulate(ends), np.maximum.accumulate(ends * written)
+        for later in 1 + np.flatnonzero(starts[1:] < np.where(written[1:], reach[:-1], written_reach[:-1])):
+            for earlier in np.flatnonzero(ends[:later] > starts[later]):
+                i, j = order[earlier], order[later]
+                if (is_written[i] or is_written[j]) and _share(arrays[i], given[i], arrays[j], given[j]):
+                    names = f"{arrays[i].label} and {arrays[j].label}"
+                    raise ValueError(f"{names} share memory, which the call would write")
+
+    return check
+
+
+def _are_alike(a: Layout, b: Layout) -> bool:
+    """Whether, from one address, they have each element at the same place."""
+
+    def steps(layout: Layout) -> list[tuple[int, int]]:
+        if is_contiguous(layout.shape, layout.strides, layout.dtype.itemsize):
+            return [(int(np.prod(layout.shape)), layout.dtype.itemsize)]
+        return [step for step in zip(layout.shape, layout.strides, strict=True) if step[0] > 1]
+
+    return a.dtype.itemsize == b.dtype.itemsize and steps(a) == steps(b)
+
+
+def _share(a: Argument, a_address: int, b: Argument, b_address: int) -> bool:
     try:
-        return "partial" if np.shares_memory(_outline(a, first), _outline(b, second), _MOST_WORK) else "none"
+        return np.shares_memory(_outline(a.layout, a_address), _outline(b.layout, b_address), _MOST_WORK)
     except np.exceptions.TooHardError:
         # An array that is not dense goes through a copy, so the result is right either way.
-        return "none"
+        return False
 
 
-def _steps(array: Array) -> list[tuple[int, int]]:
-    return [step for step in zip(array.shape, array.strides, strict=True) if step[0] > 1]
-
-
-def _outline(array: Array, address: int) -> np.ndarray:
+def _outline(layout: Layout, address: int) -> np.ndarray:
     """A NumPy array with the same addresses, which is never read."""
-    layout = {"shape": array.shape, "strides": array.strides, "typestr": f"|V{array.itemsize}", "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, True)}))
+    fields = {"shape": layout.shape, "strides": layout.strides, "typestr": f"|V{layout.dtype.itemsize}", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=fields | {"data": (address, True)}))

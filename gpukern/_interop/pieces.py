@@ -1,9 +1,26 @@
-"""What the adapters that cut a call into pieces share: Dask, DTensor, and JAX on several devices."""
+"""What the adapters share for taking a call apart: its arrays, and the pieces that Dask, DTensor and JAX cut."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.operation import Call, Description
+
+
+def converted(call: Call, kind: type | tuple[type, ...], convert: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """The call's arrays, with convert(name, array) in place of each that is of `kind`."""
+    arrays = call.arrays.copy()
+    for name, value in arrays.items():
+        if isinstance(value, kind):
+            arrays[name] = convert(name, value)
+        elif type(value) is list:
+            arrays[name] = [convert(name, item) if isinstance(item, kind) else item for item in value]
+    return arrays
+
+
+def arrays_in(call: Call, kind: type | tuple[type, ...]) -> list[Any]:
+    """Those of `kind` among the call's arrays and its `out`."""
+    values = (*call.arrays.values(), call.out)
+    return [item for value in values for item in (value if type(value) is list else (value,)) if isinstance(item, kind)]
 
 
 def with_totals(call: Call, description: Description, apply: Callable[[Call], Sequence[Any]]) -> Call:

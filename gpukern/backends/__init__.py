@@ -16,17 +16,17 @@ from . import native
 from .cuda import nvml, runtime
 from .interface import Backend
 from .numpy import NumpyBackend
-from .plans import Device
 
 VARIABLE = "GPUKERN_BACKEND"
-HOST: Backend = NumpyBackend()
+_VARIABLE_KEY = os.environ.encodekey(VARIABLE)
+HOST = NumpyBackend()
 
 _forced: contextvars.ContextVar[str | None] = contextvars.ContextVar("gpukern_backend", default=None)
 
 
 @functools.cache
-def cuda_on(device: int) -> Backend:
-    return Device("cuda", runtime.CupyRuntime(device))
+def cuda_on(device: int) -> runtime.CudaBackend:
+    return runtime.CudaBackend(device)
 
 
 def _cuda() -> Backend:
@@ -73,8 +73,10 @@ def _automatic() -> str:
     return "numpy"
 
 
-def _forced_name() -> str | None:
-    name = _forced.get() or os.environ.get(VARIABLE)
+def forced_name() -> str | None:
+    """The backend that `use_backend` or the variable names."""
+    # Every call asks, and `os.environ.get` takes a sixth of the time of a launch to find nothing.
+    name = _forced.get() or (_VARIABLE_KEY in os.environ._data and os.environ[VARIABLE])  # type: ignore[attr-defined]
     if name and name not in BY_NAME:
         arguments.choice(VARIABLE, name, BY_NAME)
     return name or None
@@ -82,7 +84,7 @@ def _forced_name() -> str | None:
 
 def backend_for(owner: Backend | None) -> Backend:
     """The backend for a call whose arrays belong to `owner`."""
-    name = _forced_name()
+    name = forced_name()
     if owner is not None and (name is None or name == owner.name):
         return owner
     return BY_NAME[name or _automatic()]()
@@ -101,7 +103,7 @@ def backend() -> str:
 def why_chosen() -> str:
     if _forced.get():
         return "forced by use_backend"
-    if _forced_name():
+    if forced_name():
         return f"forced by {VARIABLE}"
     return runtime.why_unusable() or "CuPy has a usable GPU"
 
@@ -112,7 +114,7 @@ _suggested = False
 def suggest_native() -> None:
     """For long work: says once, on standard error, that `native` would be faster, if nobody chose `numpy`."""
     global _suggested
-    if _suggested or _forced_name() or _automatic() != "numpy":
+    if _suggested or forced_name() or _automatic() != "numpy":
         return
     _suggested = True
     if native.why_unusable() is None:

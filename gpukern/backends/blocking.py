@@ -6,7 +6,7 @@ from typing import NamedTuple
 import ml_dtypes
 
 from .._core.dtypes import DType
-from .interface import BlockFormat, Origin
+from .interface import BlockFormat, Origin, Shard
 
 
 class Lines(NamedTuple):
@@ -22,7 +22,7 @@ def lines_of(shape: tuple[int, ...], format: BlockFormat, origin: Origin = 0) ->
     """Lines that follow one another with no padding, here and in the whole, are joined into one."""
     axis = format.axis % len(shape)
     others, length, inner = (*shape[:axis], *shape[axis + 1 :]), shape[axis], math.prod(shape[axis + 1 :])
-    joined = inner == 1 and format.rows == 1 and length % format.size == 0 and isinstance(origin, int)
+    joined = inner == 1 and format.rows == 1 and length % format.size == 0 and not isinstance(origin, Shard)
     if joined or 0 in shape:
         return Lines(1, math.prod(shape), 1, 1)
     return Lines(math.prod(others), length, inner, others[-1] if others else 1)

@@ -1,6 +1,7 @@
 """What a backend implements. Arguments arrive checked, and arrays C-contiguous and in its own memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -9,9 +10,9 @@ from .._core.dtypes import DType
 from .._core.shards import Origin as Origin
 from .._core.shards import Shard as Shard
 
-# A NumPy array or a device array.
+# A NumPy array, a device array, or a plan's stand-in for one.
 Array: TypeAlias = Any
-# A Python number, or an array that broadcasts against the result.
+# A number, or an array that broadcasts against the result.
 Operand: TypeAlias = Any
 LawName: TypeAlias = Literal[
     "RawBits", "Integers", "ClosedIntegers", "Uniform", "Normal", "TruncatedNormal", "Gamma", "LogGamma", "Beta"
@@ -23,6 +24,8 @@ Cost: TypeAlias = Literal["mse", "entropy"] | None
 SUM_WORDS = 133
 # The largest mean of a Poisson count, which leaves every draw room in an int64.
 LARGEST_MEAN = 9e18
+NO_UPLOAD_IN_A_GRAPH = "a list or a host array cannot be used during graph capture: pass a device array"
+NO_WAIT_IN_A_GRAPH = "data cannot be checked during graph capture: pass check=False"
 
 
 class Stream(NamedTuple):
@@ -53,11 +56,26 @@ class BlockFormat(NamedTuple):
     hadamard: int | None = None
 
 
+class AdamwOptions(NamedTuple):
+    """Those of one parameter. `step` and `lr` are numbers or 0-d arrays."""
+
+    step: Operand
+    lr: Operand
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    # -1 to maximize.
+    sign: float
+    seed: int
+
+
 class Trained(NamedTuple):
     """A parameter for `adamw_step`. With scales, its moments are mxfp8 codes, and `origin` counts padded positions."""
 
     place: int  # in the caller's lists
     origin: Origin
+    options: AdamwOptions
     param: Array
     grad: Array
     exp_avg: Array
@@ -66,17 +84,13 @@ class Trained(NamedTuple):
     exp_avg_sq_scales: Array | None = None
 
 
-class AdamwOptions(NamedTuple):
-    """The operands are floats or 0-d arrays. `step` may also have a value for each place."""
+class Tables(NamedTuple):
+    """Rows of weights, prepared for draws as categorical.cu describes. Any backend can draw from another's."""
 
-    step: Operand
-    lr: Operand
-    grad_scale: Operand
-    skip: Operand
-    beta1: float
-    beta2: float
-    eps: float
-    weight_decay: float
+    guides: Array  # (rows, tiles, width / 2) int32
+    tile_sums: Array  # (rows, tiles) int64
+    running: Array  # (rows, tiles, width) int64
+    masses: Array  # (rows, tiles, 2) int64
 
 
 class Law(NamedTuple):
@@ -117,9 +131,8 @@ class Logits(NamedTuple):
     def is_adjusted(self) -> bool:
         has_no_array = self.bias is self.bitmask is self.output_counts is self.prompt_mask is None
         # A penalty with no token to fall on must still be checked, if it is an array.
-        are_numbers = (
-            type(self.repetition_penalty) is type(self.frequency_penalty) is type(self.presence_penalty) is float
-        )
+        penalties = self.repetition_penalty, self.frequency_penalty, self.presence_penalty
+        are_numbers = not any(hasattr(penalty, "shape") for penalty in penalties)
         return not (has_no_array and are_numbers)
 
 
@@ -141,39 +154,114 @@ class RowNoise(NamedTuple):
     gumbel: bool
 
 
-class Memory(Protocol):
-    """The arrays of one device."""
-
-    place: str
+class Workspace(Protocol):
+    """What an operation may do with arrays itself."""
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
-    def upload(self, array: np.ndarray) -> Array: ...
-    def download(self, array: Array) -> np.ndarray: ...
-    def address(self, array: Array) -> int: ...
-    def capturing(self) -> bool: ...
+
+    def is_aligned(self, array: Array) -> bool:
+        """Whether each element is at a multiple of its size, and in native byte order."""
 
     def is_dense(self, array: Array) -> bool:
-        """Whether the array is C-contiguous, aligned to its elements and in native byte order."""
+        """Whether the array is aligned and C-contiguous."""
 
     def dense(self, array: Array) -> Array:
         """The array itself if it is dense, or else a dense copy."""
 
     def assign(self, target: Array, source: Array) -> None:
-        """Copies a dense `source` bit for bit into a `target` of any layout, broadcasting it."""
+        """Copies `source` bit for bit into a `target` of any layout, broadcasting it."""
+
+
+class Memory(Protocol):
+    """The real arrays of one device."""
+
+    place: str
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
+    def upload(self, array: np.ndarray) -> Array: ...
+    def download(self, array: Array) -> np.ndarray: ...
+    def address(self, array: Array) -> int: ...
+    def assign(self, target: Array, source: Array) -> None: ...
+
+    def view(self, address: int, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None) -> Array:
+        """An array over memory that it does not keep alive. `strides` count bytes."""
 
     def orthonormal(self, matrix: Array, gain: float, dtype: DType) -> Array:
         """`qr.orthonormal` with this memory's array library."""
 
 
-class Backend:
-    """A `memory`, and a method for each function that is marked `@reference` in numpy/ and `@plan` in plans/.
+# A .cu file's name, and the macros that specialize it.
+Module: TypeAlias = tuple[str, tuple[tuple[str, DType | str | int], ...]]
 
-    `origin` and `first_row` say where a shard starts in the whole. Bad data never raises in a method.
-    """
+
+class Launch(NamedTuple):
+    module: Module
+    kernel: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+    # About how much memory it touches, from which a CPU judges how many threads are worth starting.
+    bytes_reached: int
+
+
+class Runtime(Protocol):
+    """Runs kernels on one device. A `stream` is a CuPy stream on a GPU, and None elsewhere."""
+
+    # The most that a kernel's arguments may take.
+    parameter_bytes: int
+
+    @property
+    def multiprocessors(self) -> int: ...
+
+    def launcher(self, launch: Launch, formats: Sequence[str]) -> Callable[..., None]:
+        """start(grid, block, args, shared_bytes, stream), as in CuPy. `formats` has that of `struct` for each arg."""
+
+    def struct_of(self, words: int) -> Callable[[bytes], Any]:
+        """Makes an argument of a struct's bytes."""
+
+    def zero(self, address: int, size: int, stream: Any) -> None: ...
+    def copy(self, target: int, source: int, size: int, stream: Any) -> None: ...
+    def capturing(self, stream: Any) -> bool: ...
+
+    def read_word(self, address: int, stream: Any) -> int:
+        """This waits for the stream."""
+
+    def send(self, target: int, data: bytes, stream: Any) -> None:
+        """Queues a copy from the host."""
+
+    def current_stream(self) -> Any:
+        """That of the device's own array library."""
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
+        """Makes such an array each time that it is called, while this is the current device."""
+
+    def is_current(self) -> bool:
+        """Whether this thread's launches go to this device."""
+
+    def using(self, stream: Any) -> AbstractContextManager[Memory]:
+        """Within it, this is the current device, and its array library works on `stream` unless that is None."""
+
+
+class Backend:
+    """Where calls run, and the memory that their arrays lie in."""
 
     name: str
     memory: Memory
+    # None for the reference, which runs no kernels.
+    runtime: Runtime | None = None
+    # The integers of tuning.cuh, as its kernels see them.
+    tuned: dict[str, int]
+
+
+class Computer:
+    """What an operation's `check` and `run` are given: the reference, or a `Device` that records launches.
+
+    It has a method for each function that is marked `@reference` in numpy/ and `@plan` in plans/. `origin` and
+    `first_row` say where a shard starts in the whole. Bad data never raises in a method.
+    """
+
+    memory: Workspace
 
     if TYPE_CHECKING:
 

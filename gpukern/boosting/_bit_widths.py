@@ -10,7 +10,7 @@ from .._core.dtypes import INT8, INTEGERS
 from .._core.operation import Args, Input, Op, Spec
 from .._core.splits import Elementwise
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Origin
+from ..backends.interface import Array, Computer, Origin
 from ._inputs import bin_count, leaf_count
 
 
@@ -25,13 +25,13 @@ def _width(name: str, rows: int, bins: int) -> int:
     return 8 if most < 2**8 else 16 if most < 2**16 else 32
 
 
-def _check(backend: Backend, args: Args) -> None:
+def _check(backend: Computer, args: Args) -> None:
     most = _most_rows(args.bins)
     rule = f"be in [0, {most}] to fit 32 bits with {args.bins} bins"
     require_within(backend, "row_counts", args.row_counts, 0, most, rule)
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.histogram_bits(results[0], args.row_counts, args.bins)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Size
-from .._core.data_checks import element, require_within
+from .._core.data_checks import require_within
 from .._core.dtypes import FLOAT64, INT8, LARGEST_FLOAT
 from .._core.keys import Generator, Rng, take_key
 from .._core.operation import ARRAY, Args, Input, Op, Spec
@@ -18,11 +18,11 @@ from .._core.shards import Offset, require_whole
 from .._core.splits import Elementwise, Reduce, Split
 from .._interop import apply, spec_of, traceable
 from .._interop.groups import failing_together, gather, require_local
-from ..backends.interface import Array, Backend, Origin, Stream
+from ..backends.interface import Array, Computer, Origin, Stream
 from ._inputs import bin_count, row_count
 
 _LIMITS = {"gradient_max": "max_abs[0]", "hessian_max": "max_abs[1]"}
-_SCALAR = Spec((), FLOAT64, scalar=True, made=True)
+_SCALAR = Spec((), FLOAT64, scalar=True)
 
 
 @record("num_bins")
@@ -48,37 +48,36 @@ class DiscretizedGradients:
 
 def _infer(args: Args) -> list[Spec]:
     for name, label in _LIMITS.items():
-        require_scalar(label, limit := getattr(args, name))
-        if type(limit) is float:
-            arguments.finite(label, limit, 0)
+        require_scalar(label, getattr(args, name))
     return [Spec((row_count(args), 2), INT8), _SCALAR, _SCALAR]
 
 
-def _check(backend: Backend, args: Args) -> Array:
+def _check_numbers(args: Args, inputs: dict[str, Any]) -> None:
+    for name, label in _LIMITS.items():
+        if type(limit := inputs[name]) is float:
+            arguments.finite(label, limit, 0)
+
+
+def _check(backend: Computer, args: Args) -> Array:
     """Returns the maxima."""
     gradients, hessians = args.gradients, args.hessians
-    given = [(label, limit) for name, label in _LIMITS.items() if (limit := getattr(args, name)) is not None]
-    limits = [
-        own if type(own) is float else arguments.finite(label, element(backend, own, 0), 0) for label, own in given
-    ]
+    limits = (LARGEST_FLOAT,) * 2 if args.gradient_max is None else (args.gradient_max, args.hessian_max)
     found = backend.gradient_maxima(gradients, hessians)
-    gradient_max, hessian_max, bad = backend.memory.download(found).tolist()
-    if bad:
+    if backend.find_bad_maxima(found, limits) is not None:
+        most, most_hessian = (arguments.finite(*pair, 0) for pair in zip(_LIMITS.values(), limits, strict=True))
         require_within(backend, "gradients", gradients, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
         require_within(backend, "hessians", hessians, 0, LARGEST_FLOAT, "be finite and not negative")
-    if limits and gradient_max > limits[0]:
-        require_within(backend, "gradients", gradients, -limits[0], limits[0], f"be within max_abs[0]={limits[0]}")
-    if limits and hessian_max > limits[1]:
-        require_within(backend, "hessians", hessians, 0, limits[1], f"be within max_abs[1]={limits[1]}")
+        require_within(backend, "gradients", gradients, -most, most, f"be within max_abs[0]={most}")
+        require_within(backend, "hessians", hessians, 0, most_hessian, f"be within max_abs[1]={most_hessian}")
     return found
 
 
-def _maxima(backend: Backend, args: Args) -> tuple[Array, Array]:
+def _maxima(backend: Computer, args: Args) -> tuple[Array, Array]:
     found = backend.gradient_maxima(args.gradients, args.hessians) if args.found is None else args.found
     return found[0, ...], found[1, ...]
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
     maxima = _maxima(backend, args) if args.gradient_max is None else (args.gradient_max, args.hessian_max)
     options = (args.bins, args.constant_hessian, stream, origin)
     scales = backend.discretize(results[0], args.gradients, args.hessians, maxima, *options)
@@ -91,7 +90,7 @@ def _split(args: Args, results: Sequence[Spec]) -> Split:
     return dataclasses.replace(split, results=[(*split.results[0], None), (), ()], totals=totals)
 
 
-def _run_maxima(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_maxima(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     results[:] = _maxima(backend, args)
 
 
@@ -102,7 +101,7 @@ def _largest(*maxima: Any) -> list[Any]:
 _INPUTS = {"gradients": ARRAY, "hessians": ARRAY} | {
     name: Input(number=float, optional=True, label=label) for name, label in _LIMITS.items()
 }
-DISCRETIZE = Op("discretize_gradients", _INPUTS, _infer, _run, _split, _check)
+DISCRETIZE = Op("discretize_gradients", _INPUTS, _infer, _run, _split, _check, _check_numbers)
 MAXIMA = Op(
     "gradient_maxima",
     _INPUTS,
@@ -110,6 +109,7 @@ MAXIMA = Op(
     _run_maxima,
     Reduce("gradients", "hessians", merge=_largest),
     _check,
+    _check_numbers,
     exact=True,
 )
 

@@ -6,14 +6,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core import arguments
-from .._core.data_checks import BadData, require_within
+from .._core.data_checks import BadData, is_set, require_within
 from .._core.dtypes import INT8, INT64, INTEGERS, UINT8, DTypeSet
 from .._core.operation import Args, Input, Op, Spec
 from .._core.splits import Along, Split, add_parts
 from .._interop import apply, traceable
 from .._interop.groups import added_up, failing_together, gather, require_local
-from ..backends import HOST
-from ..backends.interface import Array, Backend, Origin
+from ..backends.interface import Array, Computer, Origin
 from ._discretize import DiscretizedGradients
 from ._inputs import bin_count
 
@@ -24,13 +23,13 @@ def _infer(args: Args) -> list[Spec]:
         raise ValueError(f"binned must have shape (n, features) for codes of shape {packed}, got {binned}")
     if args.rows is not None and len(args.rows.shape) != 1:
         raise ValueError(f"rows must have one axis, got shape {args.rows.shape}")
-    return [Spec((binned[1], args.bins, 2), INT64, made=True)]
+    return [Spec((binned[1], args.bins, 2), INT64)]
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     results[0] = sums = backend.memory.zeros((args.binned.shape[1], args.bins, 2), INT64)
     bad = backend.feature_histograms(sums, args.binned, args.packed, args.rows, args.levels)
-    if args.check and sums.size and backend.memory.download(bad):
+    if args.check and sums.size and is_set(backend, bad):
         _refuse(backend, args.binned, args.packed, args.rows, args.bins, args.levels)
 
 
@@ -90,18 +89,18 @@ def feature_histograms(
     return added_up(group, sums)
 
 
-def _refuse(backend: Backend, binned: Array, packed: Array, rows: Array | None, bins: int, levels: int) -> NoReturn:
-    download, n = backend.memory.download, binned.shape[0]
+def _refuse(backend: Computer, binned: Array, packed: Array, rows: Array | None, bins: int, levels: int) -> NoReturn:
+    n = binned.shape[0]
     if rows is not None:
         require_within(backend, "rows", rows, 0, n - 1, f"be in [0, {n - 1}]")
-    chosen = np.arange(n) if rows is None else download(rows)
+    chosen = np.arange(n) if rows is None else rows
     for name, array, low, high in (
         ("binned", binned, 0, bins - 1),
         ("the hessian codes", packed[:, 0], 0, levels),
         ("the gradient codes", packed[:, 1], -(levels // 2), levels // 2),
     ):
-        values = download(array)[chosen]
-        if (position := HOST.find_outside(values, low, high)) is not None:
+        values = array[chosen]
+        if (position := backend.find_outside(values, low, high)) is not None:
             row, column = divmod(position, values[0].size)
             fault = f"{name} must be in [{low}, {high}], got {values.flat[position]}"
             raise BadData.at(int(chosen[row]) * values[0].size + column, array.shape, fault)

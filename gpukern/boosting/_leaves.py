@@ -3,15 +3,17 @@
 import dataclasses
 from typing import Any
 
+from .. import _old_pickles
 from .._core import arguments
-from .._core.data_checks import require_within
+from .._core.data_checks import is_set, require_within
 from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT
 from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.records import record
 from .._core.splits import Reduce, add_parts, uncut
-from .._interop import apply, beside, can_write, library_of, traceable
+from .._interop import apply, beside, can_write, require_readable, traceable
 from .._interop.groups import added_up, failing_together, gather, require_local
-from ..backends.interface import SUM_WORDS, Array, Backend, Origin
+from .._interop.stored import VERSION, State, require_version, restored_array, stored_array
+from ..backends.interface import SUM_WORDS, Array, Computer, Origin
 from ._inputs import leaf_count, row_count
 
 # The rows of what `finish_leaves` gives.
@@ -19,10 +21,10 @@ _GRADIENTS, _HESSIANS, _OUTPUTS = range(3)
 _NO_PENALTIES = (0.0, 0.0, 0.0)
 
 
-def _sums(backend: Backend, args: Args) -> Array:
+def _sums(backend: Computer, args: Args) -> Array:
     words = backend.memory.zeros((args.leaves, 2, SUM_WORDS), INT64)
     bad = backend.accumulate_leaves(words, args.gradients, args.hessians, args.leaf_index)
-    if args.check and backend.memory.download(bad):
+    if args.check and is_set(backend, bad):
         require_within(backend, "leaf_index", args.leaf_index, 0, args.leaves - 1, f"be in [0, {args.leaves - 1}]")
         require_within(backend, "gradients", args.gradients, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
         require_within(backend, "hessians", args.hessians, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite")
@@ -31,27 +33,27 @@ def _sums(backend: Backend, args: Args) -> Array:
 
 def _infer_sums(args: Args) -> list[Spec]:
     row_count(args, "leaf_index")
-    return [Spec((args.leaves, 2, SUM_WORDS), INT64, made=True)]
+    return [Spec((args.leaves, 2, SUM_WORDS), INT64)]
 
 
 def _infer_outputs(args: Args) -> list[Spec]:
     row_count(args, "leaf_index")
-    return [Spec((args.leaves,), FLOAT64, made=True)]
+    return [Spec((args.leaves,), FLOAT64)]
 
 
-def _run_sums(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_sums(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     results[0] = _sums(backend, args)
 
 
-def _run_outputs(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_outputs(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     results[0] = backend.finish_leaves(_sums(backend, args), *args.penalties)[_OUTPUTS]
 
 
-def _run_finish(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_finish(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     results[0] = backend.finish_leaves(args.words, *args.penalties)[args.row]
 
 
-def _run_add(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_add(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.memory.assign(results[0], args.words)
     backend.add_sums(results[0], args.other)
 
@@ -80,7 +82,7 @@ LEAF_OUTPUTS = Op(
 FINISH_LEAVES = Op(
     "finish_leaves",
     {"words": _WORDS},
-    lambda args: [Spec(args.words.shape[:1], FLOAT64, made=True)],
+    lambda args: [Spec(args.words.shape[:1], FLOAT64)],
     _run_finish,
     uncut,
 )
@@ -131,15 +133,14 @@ class LeafSums:
         """The float64 leaf values of `leaf_outputs`."""
         return _finish(self.words, _OUTPUTS, (l1, l2, max_delta_step))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The words go as a NumPy or CuPy array, since JAX would narrow its own as it loaded them."""
-        library = library_of("the sums", self.words)
-        with library.scope():
-            return {"_words": library.view("the sums", self.words), "_library": library}
+    def __getstate__(self) -> State:
+        require_readable("the sums", self.words)
+        return {VERSION: 1, "words": stored_array(self.words)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        with state["_library"].scope():
-            self.words = state["_library"].adopt(state["_words"].copy(), exact=True)
+    def __setstate__(self, state: State) -> None:
+        state = state if VERSION in state else _old_pickles.leaf_sums_state(state)
+        require_version(state, "LeafSums", 1)
+        self.words = restored_array(state["words"])
 
 
 LeafSums.__module__ = "gpukern.boosting"

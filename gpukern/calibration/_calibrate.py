@@ -5,61 +5,24 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core import arguments
-from .._core.dtypes import FLOAT64, INT64, INTEGERS
-from .._core.operation import ARRAY, Args, Input, Op, Spec
-from .._core.splits import Reduce, Rows, uncut
+from .._core.dtypes import FLOAT64
+from .._core.operation import ARRAY, Args, Op, Spec
+from .._core.splits import Reduce
 from .._interop import apply, is_array, lazily_on_host, outside_graphs, traceable
 from .._interop.groups import failing_together
-from ..backends.binning import empty_tally
-from ..backends.interface import Array, Backend, Origin, Tally
+from ..backends.interface import Array, Computer, Origin
 from ._extremes import by_channel, channels_shape, optional_axis
 from ._search import bin_count, search_of
-from ._streaming import Histogram, require_finite
+from ._streaming import Histogram
+from ._tallies import TALLY, THRESHOLDS, counted
 
 # One array's channels are counted a few at a time, so that their histograms take this much, or a quarter of the array.
 _HISTOGRAM_BYTES = 2**21
 _FEWEST_BINS = 16
-_TALLY = {"counts": Input(INTEGERS), "extremes": ARRAY}
-
-
-def _tally_of(backend: Backend, x: Array, args: Args, whole: Array) -> Tally:
-    """The tally of x[outer, channels, inner], which is part of `whole`."""
-    if not x.size:
-        return Tally(*map(backend.memory.upload, empty_tally(x.shape[1], args.bins)))
-    parts = backend.tally(x, args.bins)
-    if args.check and args.nonfinite == "raise":
-        require_finite(backend, parts, whole)
-    return backend.merge_tallies(None, parts)
-
-
-def _infer_tally(args: Args) -> list[Spec]:
-    return [Spec((*channels_shape(args), args.bins + 2), INT64), Spec((*channels_shape(args), 2), FLOAT64)]
-
-
-def _run_tally(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    tally = _tally_of(backend, args.x.reshape(by_channel(args.x.shape, args.axis)), args, args.x)
-    results[:] = [array.reshape(result.shape) for array, result in zip(tally, results, strict=True)]
-
-
-def _run_merge(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    channels = math.prod(args.counts.shape[1:-1])
-    parts = Tally(*(array.reshape(array.shape[0], channels, array.shape[-1]) for array in (args.counts, args.extremes)))
-    if channels:
-        merged = backend.merge_tallies(None, parts)
-        results[:] = [array.reshape(result.shape) for array, result in zip(merged, results, strict=True)]
-
-
-def _run_thresholds(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    tally = Tally(*(array.reshape(-1, array.shape[-1]) for array in (args.counts, args.extremes)))
-    results[0] = backend.thresholds(tally, *args.search).reshape(results[0].shape)
-
-
-def _merge(counts: Any, extremes: Any) -> list[Any]:
-    return apply(MERGE_TALLIES, {"counts": counts, "extremes": extremes}, {})
 
 
 def _finish(args: Args, counts: Any, extremes: Any) -> list[Any]:
-    return apply(THRESHOLDS, {"counts": counts, "extremes": extremes}, {"search": args.search})
+    return apply(THRESHOLDS, {"counts": counts, "extremes": extremes}, {"search": args.search, "one": False})
 
 
 def _infer(args: Args) -> list[Spec]:
@@ -69,30 +32,14 @@ def _infer(args: Args) -> list[Spec]:
     return [Spec(shape, FLOAT64, scalar=True)]
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     x, memory, thresholds = args.x.reshape(by_channel(args.x.shape, args.axis)), backend.memory, results[0].reshape(-1)
     step = max(1, max(_HISTOGRAM_BYTES, x.nbytes // 4) // (8 * args.bins))
     for first in range(0, x.shape[1], step):
-        tally = _tally_of(backend, memory.dense(x[:, first : first + step]), args, args.x)
+        tally = backend.merge_tallies(None, counted(backend, memory.dense(x[:, first : first + step]), args))
         memory.assign(thresholds[first : first + step], backend.thresholds(tally, *args.search))
 
 
-TALLY = Op("tally", {"x": ARRAY}, _infer_tally, _run_tally, Reduce("x", merge=_merge), exact=True)
-MERGE_TALLIES = Op(
-    "merge_tallies",
-    _TALLY,
-    lambda args: [Spec(args.counts.shape[1:], INT64), Spec(args.extremes.shape[1:], FLOAT64)],
-    _run_merge,
-    uncut,
-    exact=True,
-)
-THRESHOLDS = Op(
-    "thresholds",
-    _TALLY,
-    lambda args: [Spec(args.counts.shape[:-1], FLOAT64, scalar=True)],
-    _run_thresholds,
-    Rows("counts", "extremes"),
-)
 CALIBRATE = Op("calibrate", {"x": ARRAY}, _infer, _run, Reduce("x", through=(TALLY, _finish)))
 
 
@@ -130,6 +77,7 @@ def calibrate(
 
 @outside_graphs
 def _of_batches(histogram: Histogram, batches: Iterable[Any], group: Any, check: bool) -> Histogram:
+    histogram._is_temporary = True
     with failing_together(group):
         for batch in batches:
             histogram.update(batch, check=check)

@@ -12,7 +12,7 @@ from .._core.shapes import as_matrix, fits
 from .._core.splits import Rows
 from .._interop import apply, traceable
 from ..backends.binning import first_bad_count, first_bad_edge
-from ..backends.interface import Array, Backend, Origin
+from ..backends.interface import Array, Computer, Origin
 from ._fixed_range import MOST_BINS
 
 
@@ -30,10 +30,10 @@ def _infer(args: Args) -> list[Spec]:
     wanted = (*counts[:-1], bins + 1)
     if not fits(edges, wanted) or edges[-1:] != wanted[-1:]:
         raise ValueError(f"edges must broadcast to shape {wanted} for counts of shape {counts}, got {edges}")
-    return [Spec(_result_shape(args), FLOAT64, scalar=True, made=True)] * 2
+    return [Spec(_result_shape(args), FLOAT64, scalar=True)] * 2
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     leading, edges = args.counts.shape[:-1], args.edges
     if math.prod(edges.shape[:-1]) not in (1, math.prod(leading)):
         edges = backend.memory.empty((*leading, edges.shape[-1]), edges.dtype)
@@ -43,13 +43,12 @@ def _run(backend: Backend, results: list[Array], args: Args, stream: None, origi
     # The search itself finds a bad histogram, and marks it with NaN.
     if args.check and (bad := backend.find_outside(divergences, 0, math.inf)) is not None:
         row = bad // math.prod(divergences.shape[1:])
-        _refuse(backend, counts[row], edges[row % edges.shape[0]], row, leading)
+        _refuse(counts[row], edges[row % edges.shape[0]], row, leading)
     results[:] = [array.reshape(_result_shape(args)) for array in (thresholds, divergences)]
 
 
-def _refuse(backend: Backend, counts: Array, edges: Array, row: int, leading: Shape) -> NoReturn:
-    counts, edges = backend.memory.download(counts), backend.memory.download(edges).astype(FLOAT64)
-    after = ""
+def _refuse(counts: Array, edges: Array, row: int, leading: Shape) -> NoReturn:
+    edges, after = edges.astype(FLOAT64), ""
     if (i := first_bad_count(counts)) is not None:
         fault = f"counts must be whole numbers in [0, 2**62), got {counts[i]} at bin {i}"
     elif (i := first_bad_edge(edges)) is not None:

@@ -9,7 +9,7 @@ from .._core.dtypes import FLOAT64
 from .._core.operation import ARRAY, Args, Op, Spec
 from .._core.splits import Reduce
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Origin
+from ..backends.interface import Array, Computer, Origin
 
 
 def by_channel(shape: Shape, axis: int | None) -> tuple[int, int, int]:
@@ -28,7 +28,7 @@ def optional_axis(axis: Any) -> int | None:
     return None if axis is None else arguments.integer("axis", axis, -64, 63)
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     x = args.x.reshape(by_channel(args.x.shape, args.axis))
     both = backend.memory.empty((x.shape[1], 2), FLOAT64)
     backend.extremes(both, x)

@@ -8,18 +8,18 @@ import numpy as np
 
 from .._core import arguments
 from .._core.dtypes import FLOAT64, INT64
-from .._core.operation import ARRAY, Args, Op, Spec
+from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.splits import Reduce
 from .._interop import apply, traceable
 from ..backends.binning import edges_of
-from ..backends.interface import Array, Backend, Origin
+from ..backends.interface import Array, Computer, Origin
 
 MOST_BINS = 2**27
 _PAIRS = (tuple, list, np.ndarray)
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    results[:] = backend.histogram(args.x, args.bins, *args.range)
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+    results[:] = backend.histogram(args.x, args.bins, args.low, args.high)
 
 
 def _merge(counts: Any, edges: Any) -> list[Any]:
@@ -28,8 +28,8 @@ def _merge(counts: Any, edges: Any) -> list[Any]:
 
 HISTOGRAM = Op(
     "histogram",
-    {"x": ARRAY},
-    lambda args: [Spec((args.bins,), INT64, made=True), Spec((args.bins + 1,), FLOAT64, made=True)],
+    {"x": ARRAY, "low": Input(number=float), "high": Input(number=float)},
+    lambda args: [Spec((args.bins,), INT64), Spec((args.bins + 1,), FLOAT64)],
     _run,
     Reduce("x", merge=_merge),
 )
@@ -46,7 +46,8 @@ def histogram(x: Any, bins: int, range: tuple[float, float]) -> tuple[Array, Arr
     ([2, 2], [0.0, 0.5, 1.0])
     """
     bins = int(arguments.integer("bins", bins, 1, MOST_BINS))
-    counts, edges = apply(HISTOGRAM, {"x": x}, {"bins": bins, "range": _range(range, bins)})
+    low, high = _range(range, bins)
+    counts, edges = apply(HISTOGRAM, {"x": x, "low": low, "high": high}, {"bins": bins})
     return counts, edges
 
 

@@ -10,7 +10,7 @@ from .._core.dtypes import E4M3, E5M2, FLOAT8S, FLOAT64, INT4, INTEGERS, LARGEST
 from .._core.operation import ARRAY, Args, Op, Spec
 from .._core.splits import Elementwise
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Origin
+from ..backends.interface import Array, Computer, Origin
 
 _CODES = DTypeSet("an integer type, float8_e4m3fn or float8_e5m2", *INTEGERS, INT4, UINT4, E4M3, E5M2)
 
@@ -19,11 +19,11 @@ def _infer(args: Args) -> list[Spec]:
     return [Spec(args.threshold.shape, FLOAT64, scalar=True)]
 
 
-def _check(backend: Backend, args: Args) -> None:
+def _check(backend: Computer, args: Args) -> None:
     require_within(backend, "threshold", args.threshold, 0, LARGEST_FLOAT, "be finite and not negative")
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.elementwise("calibration/scale", results[0], stream, origin, threshold=args.threshold, largest=args.largest)
 
 

@@ -7,26 +7,28 @@ from typing import Any
 import numpy as np
 
 from .._core import arguments
-from .._core.data_checks import require_within
-from .._core.dtypes import LARGEST_FLOAT
 from .._core.files import PathName, reading, staged
-from .._interop import outside_graphs, taken_in
+from .._interop import (
+    apply,
+    beside,
+    in_library,
+    is_array,
+    is_capturing,
+    listed,
+    outside_graphs,
+    require_readable,
+    spec_of,
+    to_host,
+)
 from .._interop.groups import add_up, default_group, gather
-from .._interop.library import OWN, Library
-from .._interop.site import Site
 from ..backends import HOST
 from ..backends.binning import bin_exponents, empty_tally
-from ..backends.interface import Array, Backend, Cost, Tally
+from ..backends.interface import Array, Cost, Tally
 from . import _storage as storage
 from ._extremes import by_channel, optional_axis
 from ._search import METHODS as METHODS
 from ._search import bin_count, search_of
-
-
-def require_finite(backend: Backend, parts: Tally, x: Array) -> None:
-    """Raises if the `parts` that counted some of x have skipped a value."""
-    if backend.memory.download(parts.counts[:, :, -1]).any():
-        require_within(backend, "x", x, -LARGEST_FLOAT, LARGEST_FLOAT, 'be finite (or use nonfinite="skip")')
+from ._tallies import ADD_IN_PLACE, ADD_TO_TALLY, THRESHOLDS
 
 
 class Histogram:
@@ -49,27 +51,27 @@ class Histogram:
         self._axis, self._bins = optional_axis(axis), bin_count(bins)
         self._nonfinite = arguments.choice("nonfinite", nonfinite, ("raise", "skip"))
         # No channel exists until the first value.
-        self._tally, self._home, self._library = empty_tally(0, self._bins), HOST, OWN
+        self._tally = empty_tally(0, self._bins)
         self._is_in_graph = False
+        # True for one that lives within a call, which the replays of a graph repeat whole.
+        self._is_temporary = False
 
     @outside_graphs
     def update(self, x: Any, *, check: bool = True) -> "Histogram":
         """Counts a batch of any shape, and returns this histogram. A refused or interrupted batch leaves it
         unchanged. With `check=False`, NaN and inf are skipped."""
         check = arguments.flag("check", check)
-        with taken_in("x", x) as (library, site, x):
-            shape = by_channel(x.shape, self._axis)
-            if self._axis is not None:
-                self._require_channels(f"x of shape {x.shape}", shape[1])
-            if x.size == 0:
-                if not self._channels:
-                    # A rank with no rows still gets its threshold as its own kind of array.
-                    self._home, self._library = site.home, library
-                return self
-            parts = site.backend.tally(x.reshape(shape), self._bins)
-            if check and self._nonfinite == "raise":
-                require_finite(site.backend, parts, x)
-            return self._add(site, parts, library)
+        require_readable("x", x)
+        is_located, x = is_array(x), x if is_array(x) else listed("x", x)
+        shape = spec_of("x", x).shape
+        if self._axis is not None:
+            self._require_channels(f"x of shape {shape}", by_channel(shape, self._axis)[1])
+        if 0 not in shape:
+            return self._add({"x": x}, x if is_located else None, check)
+        if is_located and not self._channels:
+            # A rank with no rows still gets its threshold as its own kind of array.
+            self._tally = Tally(*(beside(array, x) for array in self._tally))
+        return self
 
     @outside_graphs
     def merge(self, other: "Histogram") -> "Histogram":
@@ -84,10 +86,9 @@ class Histogram:
         if not other._channels:
             return self
         self._require_channels("other", other._channels)
-        keeper = self if self._channels else other
-        site = keeper._site()
-        with keeper._library.scope():
-            return self._add(site, Tally(*(array[None] for array in other._taken(site))), keeper._library)
+        like = (self if self._channels else other)._tally.counts
+        more = {f"more_{name}": beside(array, like) for name, array in other._tally._asdict().items()}
+        return self._add(more, like, False)
 
     @outside_graphs
     def all_reduce(self, group: Any = None) -> "Histogram":
@@ -106,8 +107,7 @@ class Histogram:
         if self._channels:
             total = HOST.merge_tallies(total, Tally(own.counts[None], own.extremes[None]))
         counts = add_up(group, total.counts)
-        with self._library.scope():
-            self._tally = Tally(self._home.memory.upload(counts), self._home.memory.upload(total.extremes))
+        self._tally = Tally(*(in_library(array, self._tally.counts, exact=True) for array in (counts, total.extremes)))
         return self
 
     @classmethod
@@ -137,12 +137,8 @@ class Histogram:
         search = self._search(method, bits, percentile, max_clipped)
         if not self._channels:
             raise ValueError("there are no values to calibrate on")
-        site = self._site()
-        with self._library.scope():
-            result = site.give(site.backend.thresholds(self._taken(site), *search))
-            if self._axis is None:
-                result = result[0] if site.home is HOST else result.reshape(())
-            return self._library.adopt(result)
+        self._is_in_graph |= is_capturing(self._tally.counts)
+        return apply(THRESHOLDS, self._tally._asdict(), {"search": search, "one": self._axis is None})[0]
 
     def _search(
         self, method: str, bits: int = 8, percentile: float = 99.999, max_clipped: float = 1e-5
@@ -227,38 +223,31 @@ class Histogram:
         if self._channels not in (0, channels):
             raise ValueError(f"{name} must have {self._channels} channels along axis {self._axis}, got {channels}")
 
-    def _site(self) -> Site:
-        return Site([("histogram", self._tally.counts)])
+    def _add(self, more: dict[str, Any], like: Any, check: bool) -> "Histogram":
+        """Adds into a copy, so that an interruption leaves the old counts. A CUDA graph needs them to stay put.
 
-    def _taken(self, site: Site) -> Tally:
-        self._is_in_graph |= site.backend.memory.capturing()
-        # Only a copy has to wait for the stream on which the counts were made.
-        with (OWN if self._home.memory is site.backend.memory else self._library).scope():
-            return Tally(*(site.take("histogram", array) for array in self._tally))
-
-    def _add(self, site: Site, parts: Tally, library: Library) -> "Histogram":
-        """Merges into a copy, so that an interruption leaves the old counts. A CUDA graph needs them to stay put."""
-        memory, tally = site.backend.memory, self._taken(site) if self._channels else None
-        self._is_in_graph |= memory.capturing()
-        if tally and not self._is_in_graph:
-            old, tally = tally, Tally(*(memory.empty(array.shape, array.dtype) for array in tally))
-            for target, source in zip(tally, old, strict=True):
-                memory.assign(target, source)
-        tally = Tally(*map(site.give, site.backend.merge_tallies(tally, parts)))
-        self._tally, self._home, self._library = tally, site.home, library
+        The counts move to the device of `like`, unless that is None.
+        """
+        own = self._tally
+        if like is not None and self._channels:
+            own = Tally(*(beside(array, like) for array in own))
+        if is_capturing(own.counts if like is None else like):
+            if not (self._channels or self._is_temporary):
+                raise RuntimeError("update a Histogram once before capturing it: each replay would start it afresh")
+            self._is_in_graph = True
+        arrays = dict.fromkeys(ADD_TO_TALLY.inputs) | more | (own._asdict() if self._channels else {})
+        static = {"axis": self._axis, "bins": self._bins, "nonfinite": self._nonfinite}
+        in_place = self._is_in_graph and own.counts is self._tally.counts
+        results = apply(ADD_IN_PLACE if in_place else ADD_TO_TALLY, arrays, static, check=check)
+        self._tally = Tally(*results or own)
         return self
 
     def _download(self) -> Tally:
-        return Tally(*map(self._copy_to_host, self._tally))
-
-    def _copy_to_host(self, array: Array) -> np.ndarray:
-        with self._library.scope():
-            return np.array((self._home if self._channels else HOST).memory.download(array))
+        return Tally(*(to_host("the histogram", array) for array in self._tally))
 
     def _read(self, field: str, columns: int | slice = slice(None)) -> np.ndarray:
-        if self._channels or self._axis is not None:
-            return self._copy_to_host(getattr(self._tally, field)[:, columns])
-        return getattr(empty_tally(1, self._bins), field)[:, columns]
+        tally = self._tally if self._channels or self._axis is not None else empty_tally(1, self._bins)
+        return to_host("the histogram", getattr(tally, field))[:, columns]
 
     def _by_channel(self, values: np.ndarray) -> Any:
         return values[0] if self._axis is None else values

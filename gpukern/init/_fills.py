@@ -12,10 +12,10 @@ from .._core.arguments import Size
 from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet, wide
 from .._core.keys import Rng
 from .._core.operation import Args, Op, Spec
-from .._core.shards import Offset, Shard, corner_of, origin_of
+from .._core.shards import Offset, corner_of, origin_of
 from .._core.splits import Elementwise
 from .._interop import apply, is_array, require_room, require_step_beside, require_writable, spec_of
-from ..backends.interface import Array, Backend, Law, LawName, Origin, Stream
+from ..backends.interface import Array, Computer, Law, LawName, Origin, Stream
 from ..random._laws import accepts_numbers, dtype_of
 
 # Writes the parameter, with the call's key.
@@ -62,28 +62,26 @@ def _filler(name: str, run: Callable[..., None]) -> Op:
     return Op(name, {}, lambda args: [Spec(args.piece or args.size, args.result)], run, Elementwise())
 
 
-def _run_constant(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_constant(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     # A fill copies bits, so one kernel serves each width.
     raw = SIGNED[args.result.itemsize]
     backend.fill(results[0].view(raw), np.array(args.bits, raw))
 
 
-def _run_bilinear(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_bilinear(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.bilinear(results[0], *args.field, origin)
 
 
-def _run_random(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+def _run_random(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     backend.sample(results[0], Law(args.law, args.parameters, args.result, args.precision), stream, origin)
 
 
-def _run_orthogonal(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
-    out, whole, real, memory = results[0], args.whole, wide(args.result), backend.memory
-    if out.size:
-        corner = np.unravel_index(origin.first if isinstance(origin, Shard) else origin, whole)
-        shard = tuple(slice(start, start + length) for start, length in zip(corner, out.shape, strict=True))
-        noise = memory.empty((whole[0], math.prod(whole[1:])), real)
+def _run_orthogonal(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+    if results[0].size:
+        real = wide(args.result)
+        noise = backend.memory.empty((args.whole[0], math.prod(args.whole[1:])), real)
         backend.sample(noise, Law("Normal", (0.0, 1.0), real, real), stream, 0)
-        memory.assign(out, memory.dense(memory.orthonormal(noise, args.gain, args.result).reshape(whole)[shard]))
+        backend.orthonormalize(results[0], noise, args.whole, args.gain, origin)
 
 
 CONSTANT, BILINEAR = _filler("fill_constant", _run_constant), _filler("fill_bilinear", _run_bilinear)

@@ -1,18 +1,29 @@
 """Draws of categories, by their weights."""
 
-import weakref
+import math
 from typing import Any
 
+from .. import _old_pickles
 from .._core import arguments
 from .._core.dtypes import INT64
 from .._core.keys import Rng
-from .._core.operation import ARRAY, Args, Op, Spec
+from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.shapes import as_matrix, rows_of
 from .._core.shards import first_position
 from .._core.splits import Rows, uncut
-from .._interop import apply, outside_graphs, require_untraced, taken_in, traceable
-from ..backends import use_backend
-from ..backends.interface import Array, Backend, Origin, Stream
+from .._interop import (
+    apply,
+    in_library,
+    outside_graphs,
+    require_readable,
+    require_untraced,
+    spec_of,
+    to_host,
+    traceable,
+)
+from .._interop.stored import VERSION, State, require_version, restored_array, stored_array
+from ..backends.interface import Array, Computer, Origin, Stream, Tables
+from ..backends.tables import table_specs, weights_of
 from ._weights import require_weights
 
 
@@ -23,11 +34,11 @@ def _infer(args: Args) -> list[Spec]:
     return [Spec((*leading, args.draws), INT64)]
 
 
-def _check(backend: Backend, args: Args) -> None:
+def _check(backend: Computer, args: Args) -> None:
     require_weights(backend, "weights", args.weights, args.draws if args.distinct else 1)
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: Stream, first_row: Origin) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Origin) -> None:
     if results[0].size:
         draw = backend.draw_without_replacement if args.distinct else backend.draw_with_replacement
         draw(as_matrix(results[0]), as_matrix(args.weights), stream, first_row)
@@ -67,24 +78,41 @@ def multinomial(
     return apply(MULTINOMIAL, arrays, static, rng=rng, stream=stream, offset=offset, out=out, check=check)[0]
 
 
-def _run_from_tables(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+def _infer_tables(args: Args) -> list[Spec]:
+    rows = math.prod(rows_of("weights", args.weights.shape))
+    return [Spec(*spec) for spec in table_specs(rows, args.weights.shape[-1])]
+
+
+def _draw_from_tables(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     if results[0].size:
-        backend.draw_prepared(
-            as_matrix(results[0]), _PREPARED[args.law]._tables, stream, args.first_row, args.first_draw
-        )
+        tables = Tables(*(getattr(args, name) for name in Tables._fields))
+        backend.draw_prepared(as_matrix(results[0]), tables, stream, args.first_row, args.first_draw)
 
 
-# `law` is a key of this table, which only holds in this process, so the operation cannot be traced.
-_PREPARED: "weakref.WeakValueDictionary[int, Categorical]" = weakref.WeakValueDictionary()
-_FROM_TABLES = Op(
-    "draw_from_tables", {"weights": ARRAY}, lambda args: [Spec(args.shape, INT64)], _run_from_tables, uncut
+_TABULATE = Op(
+    "tabulate",
+    {"weights": ARRAY},
+    _infer_tables,
+    lambda backend, results, args, *_: backend.prepare_draws(Tables(*results), as_matrix(args.weights)),
+    uncut,
+    lambda backend, args: require_weights(backend, "weights", args.weights),
+    exact=True,
+    traced=False,
+)
+_DRAW_FROM_TABLES = Op(
+    "draw_from_tables",
+    dict.fromkeys(Tables._fields, ARRAY) | dict.fromkeys(("first_row", "first_draw"), Input(number=int)),
+    lambda args: [Spec(args.shape, INT64)],
+    _draw_from_tables,
+    uncut,
+    traced=False,
 )
 
 
 class Categorical:
     """`weights`, prepared once for many draws with replacement. A draw costs O(log categories) or less.
 
-    It keeps tables of about 10 bytes a category, and not the weights. It draws on the backend that prepared it.
+    It keeps tables of about 10 bytes a category on the weights' device, and not the weights. It pickles.
 
     >>> law = gk.random.Categorical([1, 0, 3])
     >>> law.sample(4, first_draw=6, rng=0).tolist() == gk.random.multinomial([1, 0, 3], 10, True, rng=0)[6:].tolist()
@@ -93,13 +121,9 @@ class Categorical:
 
     @outside_graphs
     def __init__(self, weights: Any, *, check: bool = True) -> None:
-        with taken_in("weights", weights) as (self._library, site, weights):
-            self._leading, self._length = rows_of("weights", weights.shape), weights.shape[-1]
-            if arguments.flag("check", check):
-                require_weights(site.backend, "weights", weights)
-            self._tables, self._backend = site.backend.prepare_draws(as_matrix(weights)), site.backend.name
-            # It stands for the weights in later calls: their kind of array, on their device.
-            self._like = site.give(site.allocate((0,), INT64))
+        require_readable("weights", weights)
+        self._tables = Tables(*apply(_TABULATE, {"weights": weights}, {}, check=check))
+        self._shape = spec_of("weights", weights).shape
 
     @outside_graphs
     def sample(
@@ -107,19 +131,26 @@ class Categorical:
     ) -> Array:
         """int64 indices of shape (..., num_samples): `multinomial`'s draws with replacement, from `first_draw` on."""
         draws, first_draw = arguments.integer("num_samples", num_samples), arguments.integer("first_draw", first_draw)
-        first_row = first_position(offset, self._leading, self._length)
-        static = {"shape": (*self._leading, draws), "first_row": first_row, "first_draw": first_draw, "law": id(self)}
-        _PREPARED[id(self)] = self
-        with use_backend(self._backend):
-            arrays = {"weights": self._library.adopt(self._like)}
-            require_untraced("Categorical.sample", rng, out)
-            return apply(_FROM_TABLES, arrays, static, rng=rng, stream=("multinomial",), out=out)[0]
+        leading, length = self._shape[:-1], self._shape[-1]
+        arrays = self._tables._asdict() | {
+            "first_row": first_position(offset, leading, length),
+            "first_draw": first_draw,
+        }
+        require_untraced("Categorical.sample", rng, out)
+        return apply(
+            _DRAW_FROM_TABLES, arrays, {"shape": (*leading, draws)}, rng=rng, stream=("multinomial",), out=out
+        )[0]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # In 0.1.0 the tables named their kernel's file without its folder.
-        if isinstance(self._tables, tuple) and self._tables[0][0] == "categorical":
-            self._tables = (("random/categorical", self._tables[0][1]), *self._tables[1:])
+    def __getstate__(self) -> State:
+        """It is stored as float64 weights that give the same tables."""
+        running, masses = (to_host("the tables", array) for array in (self._tables.running, self._tables.masses))
+        weights = weights_of(running, masses[..., 1], self._shape[-1]).reshape(self._shape)
+        return {VERSION: 1, "weights": stored_array(in_library(weights, self._tables.running, exact=True))}
+
+    def __setstate__(self, state: State) -> None:
+        state = state if VERSION in state else _old_pickles.categorical_state(state)
+        require_version(state, "Categorical", 1)
+        Categorical.__init__(self, restored_array(state["weights"]), check=False)
 
 
 Categorical.__module__ = "gpukern.random"

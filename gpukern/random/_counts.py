@@ -13,7 +13,7 @@ from .._core.shapes import as_matrix, result_shape, rows_of, shape_or_scalar
 from .._core.shards import Offset
 from .._core.splits import Elementwise, Rows
 from .._interop import apply, traceable
-from ..backends.interface import LARGEST_MEAN, Array, Backend, Operand, Stream
+from ..backends.interface import LARGEST_MEAN, Array, Computer, Stream
 from ._laws import law_shape, size_options
 from ._weights import require_weights
 
@@ -27,22 +27,23 @@ def _trials(n: Any) -> Any:
     return arguments.integer("n", n) if arguments.is_number(n) else n
 
 
-def _require(backend: Backend, name: str, value: Operand, high: float, rule: str) -> None:
-    if hasattr(value, "shape"):
-        require_within(backend, name, value, 0, high, rule)
-    elif not 0 <= value <= high:
-        raise ValueError(f"{name} must {rule}, got {value}")
+_RULES = {"p": (1, "be in [0, 1]"), "lam": (LARGEST_MEAN, f"be in [0, {LARGEST_MEAN}]")}
 
 
-def _require_trials(backend: Backend, n: Operand) -> None:
-    # The comparison is in float64, where 2**63 - 1 would let 2**63 through.
-    high = math.nextafter(2.0**63, 0) if hasattr(n, "dtype") and n.dtype == UINT64 else math.inf
-    _require(backend, "n", n, high, "be in [0, 2**63)")
+def _check_numbers(args: Args, inputs: dict[str, Any]) -> None:
+    for name, (high, rule) in _RULES.items():
+        if args.check and type(value := inputs.get(name)) is float and not 0 <= value <= high:
+            raise ValueError(f"{name} must {rule}, got {value}")
 
 
-def _check_binomial(backend: Backend, args: Args) -> None:
-    _require_trials(backend, args.n)
-    _require(backend, "p", args.p, 1, "be in [0, 1]")
+def _check_arrays(backend: Computer, args: Args) -> None:
+    if hasattr(n := getattr(args, "n", None), "shape"):
+        # The comparison is in float64, where 2**63 - 1 would let 2**63 through.
+        high = math.nextafter(2.0**63, 0) if args.n.dtype == UINT64 else math.inf
+        require_within(backend, "n", n, 0, high, "be in [0, 2**63)")
+    for name, (high, rule) in _RULES.items():
+        if hasattr(value := getattr(args, name, None), "shape"):
+            require_within(backend, name, value, 0, high, rule)
 
 
 BINOMIAL = Op(
@@ -51,7 +52,8 @@ BINOMIAL = Op(
     lambda args: [Spec(law_shape(args, ("n", "p")), INT64)],
     lambda backend, results, args, stream, origin: backend.sample_counts(results[0], args.n, args.p, stream, origin),
     Elementwise("n", "p"),
-    _check_binomial,
+    _check_arrays,
+    _check_numbers,
 )
 POISSON = Op(
     "poisson",
@@ -59,7 +61,8 @@ POISSON = Op(
     lambda args: [Spec(law_shape(args, ("lam",)), INT64)],
     lambda backend, results, args, stream, origin: backend.sample_counts(results[0], None, args.lam, stream, origin),
     Elementwise("lam"),
-    lambda backend, args: _require(backend, "lam", args.lam, LARGEST_MEAN, f"be in [0, {LARGEST_MEAN}]"),
+    _check_arrays,
+    _check_numbers,
 )
 
 
@@ -115,12 +118,12 @@ def _rows(args: Args) -> Shape:
     return result_shape(shapes, args.size if args.piece is None else args.piece)
 
 
-def _check_multinomial(backend: Backend, args: Args) -> None:
-    _require_trials(backend, args.n)
+def _check_multinomial(backend: Computer, args: Args) -> None:
+    _check_arrays(backend, args)
     require_weights(backend, "weights", args.weights)
 
 
-def _broadcast(backend: Backend, array: Array, shape: Shape) -> Array:
+def _broadcast(backend: Computer, array: Array, shape: Shape) -> Array:
     if array.size == math.prod(shape):
         return array
     whole = backend.memory.empty(shape, array.dtype)
@@ -128,7 +131,7 @@ def _broadcast(backend: Backend, array: Array, shape: Shape) -> Array:
     return whole
 
 
-def _share_out(backend: Backend, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
+def _share_out(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     (out,), n, weights = results, args.n, args.weights
     if not out.size:
         return

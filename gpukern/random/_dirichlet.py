@@ -11,7 +11,7 @@ from .._core.shapes import as_matrix, rows_of
 from .._core.shards import Shard
 from .._core.splits import Rows
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Stream
+from ..backends.interface import Array, Computer, Stream
 from ._gradients import no_second_derivative, unrounded, with_same_noise
 from ._laws import float_dtypes
 from ._weights import require_weights
@@ -22,12 +22,12 @@ def _rows(args: Args) -> Shape:
     return args.piece or args.size + own
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     if results[0].size:
         backend.dirichlet(as_matrix(results[0]), as_matrix(args.alpha), args.precision, args.log, stream, first_row)
 
 
-def _run_slopes(backend: Backend, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
+def _run_slopes(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     if not results[0].size:
         return
     # Each row starts a new group of four draws.

@@ -22,10 +22,31 @@ BETA = sampler("beta", "a", "b", gradient=beta_gradient)
 
 
 def _sample_floats(
-    op: Op, law: LawName, parameters: dict[str, Any], size: Size | None, dtype: Any, out: Array | None, **call: Any
+    op: Op,
+    law: LawName,
+    parameters: dict[str, Any],
+    size: Size | None,
+    dtype: Any,
+    rng: Rng,
+    offset: Offset,
+    full_shape: Size | None,
+    out: Array | None,
+    check: bool,
+    differentiable: bool = False,
 ) -> Array:
     static = law_options(law, size, out, float_dtypes(dtype, out, parameters))
-    return apply(op, parameters, static, stream=(op.name,), out=out, **call)[0]
+    return apply(
+        op,
+        parameters,
+        static,
+        rng=rng,
+        stream=(op.name,),
+        offset=offset,
+        full_shape=full_shape,
+        out=out,
+        check=check,
+        differentiable=differentiable,
+    )[0]
 
 
 @traceable
@@ -95,9 +116,7 @@ def uniform(
     0.99609375
     """
     parameters = {"low": low, "high": high}
-    return _sample_floats(
-        UNIFORM, "Uniform", parameters, size, dtype, out, rng=rng, offset=offset, full_shape=full_shape, check=check
-    )
+    return _sample_floats(UNIFORM, "Uniform", parameters, size, dtype, rng, offset, full_shape, out, check)
 
 
 @traceable
@@ -122,9 +141,7 @@ def normal(
     (10.0, 2.0)
     """
     parameters = {"loc": loc, "scale": scale}
-    return _sample_floats(
-        NORMAL, "Normal", parameters, size, dtype, out, rng=rng, offset=offset, full_shape=full_shape, check=check
-    )
+    return _sample_floats(NORMAL, "Normal", parameters, size, dtype, rng, offset, full_shape, out, check)
 
 
 @traceable
@@ -154,16 +171,7 @@ def truncated_normal(
     """
     parameters = {"lower": lower, "upper": upper, "loc": loc, "scale": scale}
     return _sample_floats(
-        TRUNCATED_NORMAL,
-        "TruncatedNormal",
-        parameters,
-        size,
-        dtype,
-        out,
-        rng=rng,
-        offset=offset,
-        full_shape=full_shape,
-        check=check,
+        TRUNCATED_NORMAL, "TruncatedNormal", parameters, size, dtype, rng, offset, full_shape, out, check
     )
 
 
@@ -196,9 +204,8 @@ def gamma(
     """
     law: LawName = "LogGamma" if arguments.flag("log", log) else "Gamma"
     parameters = {"shape": shape, "scale": scale}
-    call = {"rng": rng, "offset": offset, "full_shape": full_shape, "check": check}
     differentiable = arguments.flag("differentiable", differentiable)
-    return _sample_floats(GAMMA, law, parameters, size, dtype, out, differentiable=differentiable, **call)
+    return _sample_floats(GAMMA, law, parameters, size, dtype, rng, offset, full_shape, out, check, differentiable)
 
 
 @traceable
@@ -252,9 +259,8 @@ def beta(
     (0.25, 0)
     """
     parameters = {"a": a, "b": b}
-    call = {"rng": rng, "offset": offset, "full_shape": full_shape, "check": check}
     differentiable = arguments.flag("differentiable", differentiable)
-    return _sample_floats(BETA, "Beta", parameters, size, dtype, out, differentiable=differentiable, **call)
+    return _sample_floats(BETA, "Beta", parameters, size, dtype, rng, offset, full_shape, out, check, differentiable)
 
 
 @traceable

@@ -14,7 +14,7 @@ import numpy as np
 from .._core.keys import Key
 from .._core.operation import KEY_STEP, Args, Call, Op, Spec
 from .._interop import apply, of_one_library
-from ..backends.interface import Array, Backend, Origin, Stream
+from ..backends.interface import Array, Computer, Origin, Stream
 from ._laws import law_shape, sampler
 
 
@@ -26,7 +26,7 @@ def no_second_derivative(*_: Any) -> NoReturn:
 def _slopes_op(name: str, parameters: tuple[str, str], shapes: int) -> Op:
     """The first `shapes` of the `parameters` are those of gamma draws."""
 
-    def run(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+    def run(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
         for which, result in enumerate(results):
             backend.gamma_slopes(result, getattr(args, parameters[which]), which == 1, stream, origin)
 

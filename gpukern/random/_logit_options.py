@@ -9,12 +9,12 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import WORD_MAX, Shape
 from .._core.data_checks import BadData, element
-from .._core.dtypes import INTEGERS, LARGEST_FLOAT, UINT32, UINT64, DTypeSet
-from .._core.keys import Key
+from .._core.dtypes import INTEGERS, LARGEST_FLOAT, REALS, UINT32, UINT64, DTypeSet
+from .._core.keys import Key, renamed
 from .._core.operation import Args, Input
 from .._core.shapes import fits, shape_or_scalar
-from .._interop import listed
-from ..backends.interface import Array, Backend, Filters, Logits, RowNoise, Stream
+from .._interop import Listed, as_listed, is_array
+from ..backends.interface import Array, Computer, Filters, Logits, RowNoise, Stream
 
 
 class _Option(NamedTuple):
@@ -79,6 +79,8 @@ def _per_row(name: str, value: Any) -> Any:
     is_plain = type(value) is type(off)
     if is_plain and low <= value <= high and value < 2**63:
         return value
+    if is_array(value):
+        return value
     whole = type(off) is not float
     if arguments.is_number(value):
         value = arguments.integer(name, value, -math.inf, math.inf) if whole else arguments.number(name, value)
@@ -87,11 +89,13 @@ def _per_row(name: str, value: Any) -> Any:
         # A kernel takes an int as int64.
         return value - 2**64 if whole and value >= 2**63 else value
     if name in _SEEDS and isinstance(value, list | tuple):
+        if value and set(map(type, value)) == {int} and min(value) >= 0 and max(value) <= WORD_MAX:
+            return np.array(value, UINT64).view(Listed)
         # NumPy would make floats of a list with values on both sides of 2**63.
         items = np.array(value, object)
         words = [arguments.integer(f"{name}[{i}]", item, low, high) % 2**64 for i, item in enumerate(items.flat)]
-        return listed(name, [np.uint64(word) for word in words]).astype(UINT64).reshape(items.shape)
-    return value
+        return np.array(words, UINT64).reshape(items.shape).view(Listed)
+    return as_listed(name, value, INTEGERS if whole else REALS)
 
 
 def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -120,7 +124,7 @@ def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any],
     call = {"rng": rng, "stream": stream, "offset": options.get("offset", 0), "check": options.get("check", True)}
     # The name becomes the key's where it can, so that a row draws the same by either road.
     if name and type(rng) is Key and not rng.name:
-        call["rng"] = Key(rng.seed, rng.step, name)
+        call["rng"] = renamed(rng, name)
     elif name and isinstance(rng, int | np.integer):
         call["rng"] = Key(arguments.integer("rng", rng, 0, WORD_MAX), 0, name)
     elif name:
@@ -148,17 +152,15 @@ def require_per_token(args: Args, length: int, *shapes: Shape) -> None:
             raise ValueError(f"{name} must have shape {allowed}, or share one row among all; got {array.shape}")
 
 
-def readable(backend: Backend, array: Array) -> Array:
+def readable(backend: Computer, array: Array) -> Array:
     """The array itself, if a backend can read its rows where they lie, or else a dense copy."""
     memory = backend.memory
     if memory.is_dense(array):
         return array
-    size = array.itemsize
-    aligned = array.dtype.isnative and not any(n % size for n in (memory.address(array), *array.strides))
-    return array if aligned and array.strides[-1] == size else memory.dense(array)
+    return array if memory.is_aligned(array) and array.strides[-1] == array.itemsize else memory.dense(array)
 
 
-def logits_of(backend: Backend, values: Array, args: Args) -> Logits:
+def logits_of(backend: Computer, values: Array, args: Args) -> Logits:
     given = values, args.bias, args.bitmask, args.output_counts, args.prompt_mask
     arrays = [None if array is None else readable(backend, array) for array in given]
     return Logits._make((*arrays, args.repetition_penalty, args.frequency_penalty, args.presence_penalty, None))
@@ -172,28 +174,28 @@ def noise_of(args: Args, stream: Stream, first_row: int) -> RowNoise:
     return RowNoise(stream, first_row, args.row_seeds, args.row_steps, args.method == "gumbel")
 
 
-def require_in_each_row(backend: Backend, name: str, array: Any, low: float, high: float, rule: str) -> None:
+def require_in_each_row(backend: Computer, name: str, array: Any, low: float, high: float, rule: str) -> None:
     if not hasattr(array, "shape") or (position := backend.find_outside(array, low, high)) is None:
         return
     index = np.unravel_index(position, array.shape)
     row = f", for row {int(index[0]) if len(index) == 1 else tuple(map(int, index))}" if index else ""
-    raise BadData.at(position, array.shape, f"{name} must {rule}, got {element(backend, array, position)}", after=row)
+    raise BadData.at(position, array.shape, f"{name} must {rule}, got {element(array, position)}", after=row)
 
 
-def check_options(backend: Backend, args: Args) -> None:
+def check_options(backend: Computer, args: Args) -> None:
     # Any integer is a seed.
     for name in (*PER_ROW, "row_steps"):
         require_in_each_row(backend, name, getattr(args, name, None), *_OPTIONS[name][1:])
 
 
-def checked_peaks(backend: Backend, name: str, logits: Logits) -> Array:
+def checked_peaks(backend: Computer, name: str, logits: Logits) -> Array:
     peaks = backend.logit_peaks(logits)
     if (row := backend.find_bad_row(peaks)) is not None:
         _refuse(backend, name, logits, row)
     return peaks
 
 
-def _refuse(backend: Backend, name: str, logits: Logits, row: int) -> NoReturn:
+def _refuse(backend: Computer, name: str, logits: Logits, row: int) -> NoReturn:
     shape = logits.values.shape[:-1]
     index = tuple(map(int, np.unravel_index(row, shape)))
     for label, array, low, rule in (
@@ -206,7 +208,7 @@ def _refuse(backend: Backend, name: str, logits: Logits, row: int) -> NoReturn:
         own = zip(index[len(index) + 1 - array.ndim :], array.shape, strict=False)
         values = backend.memory.dense(array[tuple(i * (n != 1) for i, n in own)])
         if (column := backend.find_outside(values, low, LARGEST_FLOAT)) is not None:
-            got = element(backend, values, column)
+            got = element(values, column)
             raise BadData.in_row(row, shape, f"{label} must {rule}, got {got}", f" at index {column}")
     after = " after its bias, bitmask and penalties, or these overflow" if logits.is_adjusted else ""
     raise BadData.in_row(row, shape, f"{name} must have a token that is not masked, got only -inf", after)

@@ -10,7 +10,7 @@ from .._core.records import record
 from .._core.shapes import rows_of
 from .._core.splits import Rows
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Logits, Stream
+from ..backends.interface import Array, Computer, Logits, Stream
 from . import _logit_options as shared
 from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS, WEIGHING
 
@@ -47,20 +47,20 @@ def _rows(args: Args, *per_row: str) -> tuple[int, ...]:
     return leading
 
 
-def _check(backend: Backend, args: Args) -> tuple[Logits, Array]:
+def _check(backend: Computer, args: Args) -> tuple[Logits, Array]:
     shared.check_options(backend, args)
     logits = shared.logits_of(backend, args.logits, args)
     return logits, shared.checked_peaks(backend, "logits", logits)
 
 
-def _logits_and_peaks(backend: Backend, args: Args) -> tuple[Logits, Array]:
+def _logits_and_peaks(backend: Computer, args: Args) -> tuple[Logits, Array]:
     if args.found:
         return args.found[:2]
     logits = shared.logits_of(backend, args.logits, args)
     return logits, backend.logit_peaks(logits)
 
 
-def _draw(backend: Backend, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
+def _draw(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     noise = shared.noise_of(args, stream, first_row)
     backend.sample_logits(
         results[0].reshape(-1), None, *_logits_and_peaks(backend, args), shared.filters_of(args), noise
@@ -146,7 +146,7 @@ def _infer_with_log_probs(args: Args) -> list[Spec]:
     return [Spec(rows, INT64), Spec(rows, real), Spec(rows, real), Spec(listed, INT64), Spec(listed, real)]
 
 
-def _check_with_log_probs(backend: Backend, args: Args) -> tuple[Logits, Array, Array]:
+def _check_with_log_probs(backend: Computer, args: Args) -> tuple[Logits, Array, Array]:
     logits, peaks = _check(backend, args)
     return (
         logits,
@@ -155,7 +155,7 @@ def _check_with_log_probs(backend: Backend, args: Args) -> tuple[Logits, Array, 
     )
 
 
-def _draw_with_log_probs(backend: Backend, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
+def _draw_with_log_probs(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     tokens, raw, kept = (result.reshape(-1) for result in results[:3])
     logits, peaks = _logits_and_peaks(backend, args)
     backend.sample_logits(
@@ -194,15 +194,19 @@ def sample_with_log_probs(logits: Any, *, top_n: int = 0, **options: Any) -> Sam
     return Sampled(*apply(SAMPLE_WITH_LOG_PROBS, {"logits": logits} | arrays, static, **call))
 
 
-def _check_tokens(backend: Backend, args: Args) -> tuple[Logits, Array]:
+def _check_one_token(args: Args, inputs: dict[str, Any]) -> None:
+    token, length = inputs["tokens"], args.logits.shape[-1]
+    if args.check and type(token) is int and not 0 <= token < length:
+        raise ValueError(f"tokens must be in [0, {length}), got {token}")
+
+
+def _check_tokens(backend: Computer, args: Args) -> tuple[Logits, Array]:
     length = args.logits.shape[-1]
-    if type(args.tokens) is int and not 0 <= args.tokens < length:
-        raise ValueError(f"tokens must be in [0, {length}), got {args.tokens}")
     shared.require_in_each_row(backend, "tokens", args.tokens, 0, length - 1, f"be in [0, {length})")
     return _check(backend, args)
 
 
-def _weigh(backend: Backend, results: list[Array], args: Args, *_: Any) -> None:
+def _weigh(backend: Computer, results: list[Array], args: Args, *_: Any) -> None:
     backend.log_probs(results[0].reshape(-1), args.tokens, *_logits_and_peaks(backend, args), shared.filters_of(args))
 
 
@@ -213,6 +217,7 @@ LOG_PROBS = Op(
     _weigh,
     Rows("logits", *PER_TOKEN, per_row=("tokens", *PER_ROW)),
     _check_tokens,
+    _check_one_token,
     in_place=False,
 )
 

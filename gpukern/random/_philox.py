@@ -11,7 +11,7 @@ from .._core.shapes import result_shape
 from .._core.shards import Offset
 from .._core.splits import Elementwise, Rows
 from .._interop import apply, is_array, listed, traceable
-from ..backends.interface import Array, Backend, Law, Origin, Stream
+from ..backends.interface import Array, Computer, Law, Origin, Stream
 from ._laws import law_options
 
 _WORDS = Input(DTypeSet("uint32", UINT32))
@@ -24,7 +24,7 @@ def _calls(args: Args) -> tuple[int, ...]:
     return result_shape({"counter": args.counter.shape[:-1], "key": args.key.shape[:-1]})
 
 
-def _run_philox(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_philox(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.philox(results[0], args.counter, args.key)
 
 
@@ -60,7 +60,7 @@ def _words(name: str, value: Any) -> Any:
     return values.astype(UINT32)
 
 
-def _run_bits(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+def _run_bits(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     backend.sample(results[0], Law("RawBits", (0, 0), UINT32, FLOAT32), stream, origin)
 
 

@@ -8,7 +8,7 @@ from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import rows_of, shape_or_scalar
 from .._core.splits import Along, Split
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Logits, Stream
+from ..backends.interface import Array, Computer, Logits, Stream
 from . import _logit_options as shared
 from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS
 
@@ -51,7 +51,7 @@ def _by_place(args: Args) -> Args:
     return Args(**vars(args) | changed)
 
 
-def _models(backend: Backend, args: Args) -> dict[str, Logits]:
+def _models(backend: Computer, args: Args) -> dict[str, Logits]:
     target = shared.logits_of(backend, args.target_logits, _by_place(args))
     counts = target.output_counts
     if counts is not None and (counts.ndim == 1 or counts.shape[1] == 1):
@@ -64,14 +64,14 @@ def _models(backend: Backend, args: Args) -> dict[str, Logits]:
     }
 
 
-def _check(backend: Backend, args: Args) -> list[tuple[Logits, Array]]:
+def _check(backend: Computer, args: Args) -> list[tuple[Logits, Array]]:
     shared.check_options(backend, args)
     length = args.target_logits.shape[-1]
     shared.require_in_each_row(backend, "draft_tokens", args.draft_tokens, 0, length - 1, f"be in [0, {length})")
     return [(logits, shared.checked_peaks(backend, name, logits)) for name, logits in _models(backend, args).items()]
 
 
-def _run(backend: Backend, results: list[Array], args: Args, stream: Stream, first_request: Any) -> None:
+def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, first_request: Any) -> None:
     models = args.found or [(logits, backend.logit_peaks(logits)) for logits in _models(backend, args).values()]
     noise = shared.noise_of(args, stream, first_request)
     backend.verify_draft(tuple(results), args.draft_tokens, models, shared.filters_of(_by_place(args)), noise)

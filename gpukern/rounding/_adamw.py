@@ -1,25 +1,23 @@
 """AdamW with stochastic rounding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from .._core import arguments
-from .._core.arguments import Shape, Size
+from .._core.arguments import Size
 from .._core.dtypes import E4M3, E8M0, FLOATS, UINT8, DTypeSet, bytes_of
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar, shape_or_scalar
 from .._core.shards import Offset, origin_of, piece_of
 from .._core.splits import uncut
-from .._interop import apply, local_shard, traceable
-from ..backends.interface import AdamwOptions, Array, Backend, Origin, Stream, Trained
+from .._interop import apply, host_values, local_shard, traceable
+from ..backends.interface import AdamwOptions, Array, Computer, Origin, Stream, Trained
 from ._block_formats import FORMATS, padded_origin, stored_shapes
 from ._blocks import Blocks
 from ._stochastic import NARROW
 
-STREAM = "adamw_step"
+STREAM = ("adamw_step",)
 # Where a shard lies: its offset and the whole's shape.
 Placement: TypeAlias = tuple[Offset, Size | None]
 WHOLE: Placement = (0, None)
@@ -27,12 +25,16 @@ WHOLE: Placement = (0, None)
 _MXFP8 = FORMATS["mxfp8"]
 _MOMENTS = ("exp_avgs", "exp_avg_sqs")
 _SCALES = ("exp_avg_scales", "exp_avg_sq_scales")
-_LISTS = {
+LISTS = {
     "params": Input(NARROW, optional=True, many=True),
     "grads": Input(FLOATS, optional=True, many=True),
     **dict.fromkeys(_MOMENTS, Input(DTypeSet(NARROW.description, *NARROW, E4M3, UINT8), optional=True, many=True)),
     **dict.fromkeys(_SCALES, Input(DTypeSet("uint8 or float8_e8m0fnu", UINT8, E8M0), optional=True, many=True)),
 }
+WRITTEN = ("params", *_MOMENTS, *_SCALES)
+_CONSTANTS = ("beta1", "beta2", "eps", "weight_decay")
+NUMBER = Input(number=float)
+_REALS = (int, float)
 
 
 def checked_constants(betas: Any, eps: Any, weight_decay: Any) -> tuple[float, float, float, float]:
@@ -42,12 +44,6 @@ def checked_constants(betas: Any, eps: Any, weight_decay: Any) -> tuple[float, f
     if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
         raise ValueError(f"betas must be in [0, 1), got {(beta1, beta2)}")
     return beta1, beta2, arguments.finite("eps", eps, 0), arguments.finite("weight_decay", weight_decay, 0)
-
-
-def origin_for(placement: Placement, shape: Shape, is_mxfp8: bool) -> Origin:
-    if placement is WHOLE:
-        return 0
-    return padded_origin(*placement, shape, _MXFP8) if is_mxfp8 else origin_of(*placement, shape)
 
 
 def _require_fit(place: int, arrays: dict[str, Any]) -> None:
@@ -67,84 +63,69 @@ def _require_fit(place: int, arrays: dict[str, Any]) -> None:
             raise ValueError(f"{name}[{place}] must have shape {own} to fit params[{place}], got {arrays[name].shape}")
 
 
-def _infer(args: Args) -> list[Spec]:
-    for place, row in enumerate(zip(*[getattr(args, name) for name in _LISTS], strict=True)):
-        arrays = dict(zip(_LISTS, row, strict=True))
+def require_lists_fit(args: Args) -> None:
+    for place, row in enumerate(zip(*[getattr(args, name) for name in LISTS], strict=True)):
+        arrays = dict(zip(LISTS, row, strict=True))
         if arrays["grads"] is not None:
             _require_fit(place, arrays)
-    if (shape := shape_or_scalar(args.step)) not in ((), (len(args.params),)):
-        raise ValueError(f"step must be a scalar, or have a value for each of {len(args.params)} params, got {shape}")
-    for name in ("lr", "grad_scale", "skip"):
-        require_scalar(name, getattr(args, name))
-    return []
+    require_scalar("grad_scale", args.grad_scale)
+    require_scalar("skip", args.skip)
 
 
-def _trained(args: Args) -> list[Trained]:
-    found = []
-    for place, (param, grad, *state) in enumerate(zip(*[getattr(args, name) for name in _LISTS], strict=True)):
-        if grad is not None:
-            origin = origin_for(args.shards[place], param.shape, state[-1] is not None)
-            found.append(Trained(place, origin, param, grad, *map(bytes_of, state)))
+def trained_in(args: Args, options_of: Callable[[int], AdamwOptions], places: Sequence[int]) -> list[Trained]:
+    """The entries of LISTS that have gradients. `options_of` and the static `shards` go by the index in those lists."""
+    found, shards = [], dict(args.shards)
+    for index, (param, grad, *state) in enumerate(zip(*[getattr(args, name) for name in LISTS], strict=True)):
+        if grad is None:
+            continue
+        offset, full_shape = shards.get(index, WHOLE)
+        if state[-1] is None:
+            origin = origin_of(offset, full_shape, param.shape)
+        else:
+            origin = padded_origin(offset, full_shape, param.shape, _MXFP8)
+        found.append(Trained(places[index], origin, options_of(index), param, grad, *map(bytes_of, state)))
     return found
 
 
-def require_apart(backend: Backend, parameters: Sequence[Trained]) -> None:
-    """One thread would write what another reads or writes. Gradients may share memory among themselves."""
-    spans = sorted(
-        (backend.memory.address(array), array.nbytes, name, trained.place)
-        for trained in parameters
-        for name, array in zip(_LISTS, trained[2:], strict=True)
-        if array is not None and array.size and backend.memory.is_dense(array)
-    )
-    # Of the spans so far, the gradient and the written array that end last: the end, the name and the place.
-    gradient = written = (0, "", 0)
-    for start, size, name, place in spans:
-        end, other, other_place = written if name == "grads" else max(written, gradient)
-        if start < end:
-            raise ValueError(f"{other}[{other_place}] and {name}[{place}] share memory, which the step would write")
-        if name == "grads":
-            gradient = max(gradient, (start + size, name, place))
-        else:
-            written = start + size, name, place
+def _infer(args: Args) -> list[Spec]:
+    require_lists_fit(args)
+    if (shape := shape_or_scalar(args.step)) not in ((), (len(args.params),)):
+        raise ValueError(f"step must be a scalar, or have a value for each of {len(args.params)} params, got {shape}")
+    require_scalar("lr", args.lr)
+    return []
 
 
-def _check(backend: Backend, args: Args) -> list[Trained]:
+def _check_on_host(step: Any, lr: Any, grad_scale: Any, skip: Any, grads: Sequence[Any]) -> None:
     """It reads only what is on the host, so that the call never waits for a device."""
-    parameters = _trained(args)
-    require_apart(backend, parameters)
-    step, lr, grad_scale, skip = (_on_host(getattr(args, name)) for name in AdamwOptions._fields[:4])
-    if lr is not None:
+    step, lr, grad_scale, skip = map(host_values, (step, lr, grad_scale, skip))
+    if isinstance(lr, _REALS):
         arguments.finite("lr", lr, 0)
     # A step that is skipped may come with anything.
-    if skip is not None and not skip:
-        if grad_scale is not None:
-            arguments.finite("grad_scale", grad_scale)
-        for own in () if step is None else {step[trained.place] if np.ndim(step) else step for trained in parameters}:
-            if not (own >= 1 and own % 1 == 0):
-                raise ValueError(f"step must be a whole number from 1 up, got {own}")
-    return parameters
+    if skip is None or skip:
+        return
+    if isinstance(grad_scale, _REALS):
+        arguments.finite("grad_scale", grad_scale)
+    steps = {own for own, grad in zip(step, grads, strict=False) if grad is not None} if type(step) is list else {step}
+    for own in steps if any(grad is not None for grad in grads) else ():
+        if isinstance(own, _REALS) and not (own >= 1 and own % 1 == 0):
+            raise ValueError(f"step must be a whole number from 1 up, got {own}")
 
 
-def _on_host(operand: Any) -> Any:
-    """A number or a NumPy array as Python's numbers, and None for a device's array."""
-    if isinstance(operand, np.ndarray):
-        return operand.tolist()
-    return operand if arguments.is_number(operand) else None
+def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+    def options_of(place: int) -> AdamwOptions:
+        step = args.step[place] if shape_or_scalar(args.step) else args.step
+        return AdamwOptions(step, args.lr, args.beta1, args.beta2, args.eps, args.weight_decay, 1.0, stream.seed)
 
-
-def _run(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
-    options = AdamwOptions(args.step, args.lr, args.grad_scale, args.skip, *args.constants)
-    backend.adamw_step(_trained(args) if args.found is None else args.found, options, stream)
+    backend.adamw_step(trained_in(args, options_of, range(len(args.params))), args.grad_scale, args.skip, stream, False)
 
 
 ADAMW_STEP = Op(
     "adamw_step",
-    _LISTS | {"step": Input(number=int), **dict.fromkeys(("lr", "grad_scale", "skip"), Input(number=float))},
+    LISTS | {"step": Input(number=int)} | dict.fromkeys(("lr", "grad_scale", "skip", *_CONSTANTS), NUMBER),
     _infer,
     _run,
     uncut,
-    _check,
-    mutates=("params", *_MOMENTS, *_SCALES),
+    mutates=WRITTEN,
 )
 
 
@@ -157,6 +138,8 @@ def _list_of(name: str, value: Any, length: int | None = None) -> list[Any]:
 
 
 def _codes_and_scales(name: str, moments: list[Any], params: list[Any]) -> tuple[list[Any], list[Any]]:
+    if Blocks not in map(type, moments):
+        return moments, [None] * len(moments)
     for place, (moment, param) in enumerate(zip(moments, params, strict=True)):
         if not isinstance(moment, Blocks):
             continue
@@ -170,8 +153,6 @@ def _codes_and_scales(name: str, moments: list[Any], params: list[Any]) -> tuple
 
 
 def _placement(place: int, shard: Any) -> Placement:
-    if shard is None:
-        return WHOLE
     if not isinstance(shard, tuple | list) or len(shard) != 2:
         raise TypeError(f"shards[{place}] must be (offset, full_shape) or None, got {arguments.describe(shard)}")
     offset, full_shape = shard
@@ -183,19 +164,21 @@ def _placement(place: int, shard: Any) -> Placement:
     return offset, None if full_shape is None else arguments.shape_of("full_shape", full_shape)
 
 
-def _placements(shards: Any, count: int) -> tuple[Placement, ...]:
+def _placements(shards: Any, count: int) -> dict[int, Placement]:
+    """By place, for those that are not whole."""
     if shards is None:
-        return (WHOLE,) * count
-    if isinstance(shards, Mapping):
-        if strays := shards.keys() - range(count):
-            raise ValueError(f"shards names {strays.pop()!r}, which is not a place among {count} params")
-        shards = [shards.get(place) for place in range(count)]
-    return tuple(_placement(place, shard) for place, shard in enumerate(_list_of("shards", shards, count)))
+        return {}
+    if not isinstance(shards, Mapping):
+        shards = dict(enumerate(_list_of("shards", shards, count)))
+    if strays := shards.keys() - range(count):
+        raise ValueError(f"shards names {strays.pop()!r}, which is not a place among {count} params")
+    return {int(place): _placement(place, shard) for place, shard in shards.items() if shard is not None}
 
 
-def _to_own_shards(arrays: dict[str, list[Any]], placements: tuple[Placement, ...]) -> tuple[Placement, ...]:
+def _to_own_shards(arrays: dict[str, list[Any]], placements: dict[int, Placement]) -> None:
     """Where a place's DTensors are laid out alike, this rank's shards replace them, and nothing is gathered."""
-    moved = list(placements)
+    if not any(hasattr(kind, "placements") for kind in set(map(type, arrays["params"]))):
+        return
     for place, param in enumerate(arrays["params"]):
         layout = getattr(param, "placements", None)
         given = {name: own[place] for name, own in arrays.items() if own[place] is not None}
@@ -208,8 +191,8 @@ def _to_own_shards(arrays: dict[str, list[Any]], placements: tuple[Placement, ..
             continue
         for name, (local, _, _) in shards.items():
             arrays[name][place] = local
-        moved[place] = piece_of(*placements[place], shape, corner) if shape else placements[place]
-    return tuple(moved)
+        if shape:
+            placements[place] = piece_of(*placements.get(place, WHOLE), shape, corner)
 
 
 @traceable
@@ -255,7 +238,11 @@ def adamw_step(
     arrays = {"params": params, "grads": _list_of("grads", grads, len(params))}
     for name, scales_name, moments in zip(_MOMENTS, _SCALES, (exp_avgs, exp_avg_sqs), strict=True):
         arrays[name], arrays[scales_name] = _codes_and_scales(name, _list_of(name, moments, len(params)), params)
-    scalars = {"step": int(step) if isinstance(step, float) and step.is_integer() else step, "lr": lr}
-    placements = _to_own_shards(arrays, _placements(shards, len(params)))
-    static = {"constants": checked_constants(betas, eps, weight_decay), "shards": placements}
-    apply(ADAMW_STEP, arrays | scalars | {"grad_scale": grad_scale, "skip": skip}, static, stream=(STREAM,), rng=rng)
+    placements = _placements(shards, len(params))
+    _to_own_shards(arrays, placements)
+    step = int(step) if isinstance(step, float) and step.is_integer() else step
+    _check_on_host(step, lr, grad_scale, skip, arrays["grads"])
+    skip = float(skip) if type(skip) is bool else skip
+    numbers = {"step": step, "lr": lr, "grad_scale": grad_scale, "skip": skip}
+    numbers |= zip(_CONSTANTS, checked_constants(betas, eps, weight_decay), strict=True)
+    apply(ADAMW_STEP, arrays | numbers, {"shards": tuple(placements.items())}, stream=STREAM, rng=rng)

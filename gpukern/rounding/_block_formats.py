@@ -129,7 +129,7 @@ def padded_origin(
     for start, own, full, length in zip(corner, shape, whole, lengths, strict=True):
         if own and (start % length or (own % length and start + own != full)):
             raise ValueError(f"a shard must be cut between blocks of {length}, got shape {shape} at offset {offset}")
-    if 0 in shape:
+    if 0 in shape or not stochastic:
         return 0
     stored_shape, stored_whole = (_padded(_moved(own, format), format.size) for own in (shape, whole))
     return origin_of(_moved(corner, format), stored_whole, stored_shape)

@@ -28,7 +28,7 @@ from .._core.shards import Offset, require_whole
 from .._core.splits import Reduce, Split, uncut
 from .._interop import apply, spec_of, traceable
 from ..backends.blocking import swizzled_lines
-from ..backends.interface import Array, Backend, Origin, Stream
+from ..backends.interface import Array, Computer, Origin, Stream
 from ._block_formats import (
     FORMATS,
     code_dtype,
@@ -84,11 +84,15 @@ def _require_global_scale(value: Any, format: str) -> None:
     if value is not None and format != "nvfp4":
         raise ValueError(f"only nvfp4 has a global_scale, got one for {format}")
     require_scalar("global_scale", value)
+
+
+def _check_number(args: Args, inputs: dict[str, Any]) -> None:
+    value = inputs["global_scale"]
     if type(value) is float and not LEAST_FLOAT32 <= value <= LARGEST_FLOAT32:
         raise ValueError(f"global_scale must {_GLOBAL_RULE}, got {value}")
 
 
-def _check_global_scale(backend: Backend, args: Args) -> None:
+def _check_global_scale(backend: Computer, args: Args) -> None:
     if hasattr(args.global_scale, "shape"):
         require_within(backend, "global_scale", args.global_scale, LEAST_FLOAT32, LARGEST_FLOAT32, _GLOBAL_RULE)
 
@@ -97,11 +101,11 @@ def _infer_quantize(args: Args) -> list[Spec]:
     format = format_in(args)
     codes, scales = stored_shapes("x", args.x.shape, format)
     _require_global_scale(args.global_scale, args.format)
-    used = [Spec((), FLOAT32, scalar=True, made=True)] if args.format == "nvfp4" else []
+    used = [Spec((), FLOAT32, scalar=True)] if args.format == "nvfp4" else []
     return [Spec(codes, code_dtype(format)), Spec(scales, format.scale), *used]
 
 
-def _run_quantize(backend: Backend, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
+def _run_quantize(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
     used = backend.quantize_blocks(*results[:2], args.x, format_in(args), args.global_scale, stream, origin)
     if used is not None:
         results[2] = used
@@ -121,7 +125,7 @@ def _split_quantize(args: Args, results: Sequence[Spec]) -> Split:
     )
 
 
-def _run_global_scale(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_global_scale(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     """An array that holds only the peak has the same global scale."""
     peak, format = backend.finite_peak(args.x, format_in(args)).reshape(1), FORMATS["nvfp4"]
     codes, scales = (backend.memory.empty(shape, UINT8) for shape in stored_shapes("x", (1,), format))
@@ -149,11 +153,12 @@ QUANTIZE_BLOCKS = Op(
     _run_quantize,
     _split_quantize,
     _check_global_scale,
+    _check_number,
 )
 GLOBAL_SCALE = Op(
     "nvfp4_global_scale",
     {"x": ARRAY},
-    lambda args: [Spec((), FLOAT32, scalar=True, made=True)],
+    lambda args: [Spec((), FLOAT32, scalar=True)],
     _run_global_scale,
     _split_global_scale,
 )
@@ -230,7 +235,7 @@ def _infer_dequantize(args: Args) -> list[Spec]:
     return [Spec(shape, args.dtype)]
 
 
-def _run_dequantize(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_dequantize(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     global_scale = 1.0 if args.global_scale is None else args.global_scale
     backend.dequantize_blocks(results[0], bytes_of(args.codes), bytes_of(args.scales), format_in(args), global_scale)
 
@@ -248,6 +253,7 @@ DEQUANTIZE_BLOCKS = Op(
     _run_dequantize,
     _split_dequantize,
     _check_global_scale,
+    _check_number,
 )
 
 
@@ -273,7 +279,7 @@ def _infer_swizzle(args: Args) -> list[Spec]:
     return [Spec(((lines + 127) // 128 * ((across + 3) // 4) * 512,), args.scales.dtype)]
 
 
-def _run_swizzle(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_swizzle(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.swizzle_scales(results[0], bytes_of(args.scales), format_in(args), args.shape)
 
 

@@ -11,7 +11,7 @@ from .._core.operation import Args, Call, Input, Op, Spec
 from .._core.shards import require_whole
 from .._core.splits import Split
 from .._interop import apply, spec_of, traceable
-from ..backends.interface import Array, Backend, Origin, Stream
+from ..backends.interface import Array, Computer, Origin, Stream
 from ._block_formats import FORMATS, format_in, multiples, split_axes, static_options
 from ._blocks import QUANTIZE_BLOCKS, quantize_blocks
 from ._linear import CODES, QUANTIZE, linear_options, operands_of, quantize
@@ -29,7 +29,7 @@ def _like_x(op: Op) -> Callable[[Args], list[Spec]]:
     return infer
 
 
-def _run_straight_through(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_straight_through(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.straight_through(results[0], args.gradient, args.x, *operands_of(args, args.x.ndim), CODES[args.format])
 
 
@@ -47,7 +47,7 @@ STRAIGHT_THROUGH = Op(
 )
 
 
-def _run_linear(backend: Backend, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
+def _run_linear(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
     backend.quantize(results[0], args.x, *operands_of(args, args.x.ndim), CODES[args.format], stream, origin, fake=True)
 
 
@@ -63,6 +63,7 @@ FAKE_QUANTIZE = Op(
     _run_linear,
     QUANTIZE.split,
     QUANTIZE.check,
+    QUANTIZE.check_numbers,
     gradient=_linear_gradient,
 )
 
@@ -82,7 +83,7 @@ ROTATE_BACK = Op(
 )
 
 
-def _run_blocks(backend: Backend, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
+def _run_blocks(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
     backend.fake_quantize_blocks(results[0], args.x, format_in(args), args.global_scale, stream, origin)
 
 
@@ -104,6 +105,7 @@ FAKE_QUANTIZE_BLOCKS = Op(
     _run_blocks,
     _split_blocks,
     QUANTIZE_BLOCKS.check,
+    QUANTIZE_BLOCKS.check_numbers,
     gradient=_blocks_gradient,
 )
 

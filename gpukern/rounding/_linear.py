@@ -21,18 +21,18 @@ from .._core.dtypes import (
     INTEGERS,
     UINT4,
     UINT8,
-    Coded,
     DType,
     DTypeSet,
     bytes_of,
+    native_order,
     wide,
 )
 from .._core.keys import Rng
-from .._core.operation import ARRAY, Args, Input, Op, Spec, native_order
+from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.shards import Offset
 from .._core.splits import Along, Elementwise, Split
 from .._interop import apply, spec_of, traceable
-from ..backends.interface import Array, Backend, Codes, Operand, Origin, Stream
+from ..backends.interface import Array, Codes, Computer, Operand, Origin, Stream
 
 _WHOLE = [dtype for dtype in INTEGERS if dtype.itemsize <= 2]
 CODES = {
@@ -49,7 +49,7 @@ _ZERO_POINTS = DTypeSet("an integer type, or a float8 type", *INTEGERS, INT4, UI
 _PARAMETERS = {"scale": Input(number=float), "zero_point": Input(_ZERO_POINTS, number=int)}
 
 
-def _require_parameters(args: Args, shape: Shape, real: DType) -> None:
+def _require_parameters(args: Args, shape: Shape) -> None:
     axis, codes = None if args.axis is None else arguments.axis_of("axis", args.axis, shape), CODES[args.format]
     for name in _PARAMETERS:
         given = getattr(getattr(args, name), "shape", ())
@@ -61,28 +61,41 @@ def _require_parameters(args: Args, shape: Shape, real: DType) -> None:
             raise ValueError(
                 f"{name} must be a scalar or have the {shape[axis]} values of axis {axis}, got shape {given}"
             )
-    if type(args.scale) is float and not _SCALES[real][0] <= args.scale <= _SCALES[real][1]:
-        raise ValueError(f"scale must be positive and finite in {real}, got {args.scale}")
-    if not isinstance(args.zero_point, Spec):
-        arguments.integer("zero_point", args.zero_point, codes.low, codes.high)
-    elif args.zero_point.dtype in FLOAT8S and args.zero_point.dtype != codes.dtype:
-        raise TypeError(f"a zero_point of dtype {args.zero_point.dtype} needs codes of that dtype, got {args.format}")
+    zero = args.zero_point
+    if isinstance(zero, Spec) and zero.dtype in FLOAT8S and zero.dtype != codes.dtype:
+        raise TypeError(f"a zero_point of dtype {zero.dtype} needs codes of that dtype, got {args.format}")
 
 
-def _check_parameters(backend: Backend, args: Args, real: DType) -> None:
-    codes, zero = CODES[args.format], args.zero_point
-    if type(args.scale) is not float:
+def _real(args: Args) -> DType:
+    """The type in which the scale is applied."""
+    return wide(args.x.dtype if hasattr(args, "x") else args.dtype)
+
+
+def _check_numbers(args: Args, inputs: dict[str, Any]) -> None:
+    real, codes, scale = _real(args), CODES[args.format], inputs["scale"]
+    if type(scale) is float and not _SCALES[real][0] <= scale <= _SCALES[real][1]:
+        raise ValueError(f"scale must be positive and finite in {real}, got {scale}")
+    if type(inputs["zero_point"]) is int:
+        arguments.integer("zero_point", inputs["zero_point"], codes.low, codes.high)
+
+
+def _check_arrays(backend: Computer, args: Args) -> None:
+    real, codes, zero = _real(args), CODES[args.format], args.zero_point
+    if hasattr(args.scale, "shape"):
         require_within(backend, "scale", args.scale, *_SCALES[real], f"be positive and finite in {real}")
-    if type(zero) is Coded:
-        if (values := backend.memory.download(zero.codes).view(zero.dtype).astype(FLOAT32)).any():
-            raise ValueError(f"a float8 zero_point must be 0, got {values.flat[(values != 0).argmax()]}")
-    elif type(zero) is not int:
+    if _is_float8(zero):
+        require_within(backend, "a float8 zero_point", zero, 0, 0, "be 0")
+    elif hasattr(zero, "shape"):
         require_within(backend, "zero_point", zero, codes.low, codes.high, f"be in [{codes.low}, {codes.high}]")
+
+
+def _is_float8(parameter: Operand) -> bool:
+    return hasattr(parameter, "dtype") and parameter.dtype in FLOAT8S
 
 
 def _along_axis(parameter: Operand, axis: int | None, ndim: int) -> Operand:
     """The scale or the zero point, shaped to broadcast."""
-    if type(parameter) is Coded:
+    if _is_float8(parameter):
         return 0
     if not hasattr(parameter, "shape"):
         return parameter
@@ -112,21 +125,23 @@ def linear_options(name: str, dtype: Any, axis: Any) -> dict[str, Any]:
 
 
 def _infer_quantize(args: Args) -> list[Spec]:
-    _require_parameters(args, args.x.shape, wide(args.x.dtype))
+    _require_parameters(args, args.x.shape)
     return [Spec(args.x.shape, CODES[args.format].dtype)]
 
 
-def _check_quantize(backend: Backend, args: Args) -> None:
-    _check_parameters(backend, args, wide(args.x.dtype))
+def _check_quantize(backend: Computer, args: Args) -> None:
+    _check_arrays(backend, args)
     if args.format not in FLOAT8S and args.x.dtype in FLOATS:
         require_no_nan(backend, "x", args.x, "quantized to integers")
 
 
-def _run_quantize(backend: Backend, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
+def _run_quantize(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
     backend.quantize(results[0], args.x, *operands_of(args, args.x.ndim), CODES[args.format], stream, origin)
 
 
-QUANTIZE = Op("quantize", {"x": ARRAY} | _PARAMETERS, _infer_quantize, _run_quantize, _split, _check_quantize)
+QUANTIZE = Op(
+    "quantize", {"x": ARRAY} | _PARAMETERS, _infer_quantize, _run_quantize, _split, _check_quantize, _check_numbers
+)
 
 
 @traceable
@@ -160,11 +175,11 @@ def quantize(
 
 
 def _infer_dequantize(args: Args) -> list[Spec]:
-    _require_parameters(args, args.codes.shape, wide(args.dtype))
+    _require_parameters(args, args.codes.shape)
     return [Spec(args.codes.shape, args.dtype)]
 
 
-def _run_dequantize(backend: Backend, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+def _run_dequantize(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     backend.dequantize(results[0], bytes_of(args.codes), *operands_of(args, args.codes.ndim), CODES[args.format].dtype)
 
 
@@ -174,7 +189,8 @@ DEQUANTIZE = Op(
     _infer_dequantize,
     _run_dequantize,
     _split,
-    lambda backend, args: _check_parameters(backend, args, wide(args.dtype)),
+    _check_arrays,
+    _check_numbers,
 )
 
 

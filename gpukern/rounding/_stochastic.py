@@ -1,5 +1,6 @@
 """Stochastic rounding to narrow floats and integers."""
 
+import math
 from typing import Any
 
 from .._core import arguments
@@ -12,7 +13,7 @@ from .._core.shapes import require_broadcast, require_scalar, shape_or_scalar
 from .._core.shards import Offset
 from .._core.splits import Elementwise
 from .._interop import apply, traceable
-from ..backends.interface import Array, Backend, Origin, Stream
+from ..backends.interface import Array, Computer, Origin, Stream
 
 _TARGETS = DTypeSet(
     "float32, bfloat16, float16, float8_e4m3fn, float8_e5m2 or an 8-, 16- or 32-bit integer type",
@@ -22,12 +23,12 @@ _TARGETS = DTypeSet(
 NARROW = DTypeSet("float16, bfloat16 or float32", FLOAT16, BFLOAT16, FLOAT32)
 
 
-def _check_round(backend: Backend, args: Args) -> None:
+def _check_round(backend: Computer, args: Args) -> None:
     if args.target in INTEGERS and args.x.dtype in FLOATS:
         require_no_nan(backend, "x", args.x, f"rounded to {args.target}")
 
 
-def _run_round(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+def _run_round(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     backend.stochastic_round(results[0], args.x, args.target, args.saturate, stream, origin)
 
 
@@ -82,13 +83,17 @@ def stochastic_round(
 def _infer_add(args: Args) -> list[Spec]:
     require_broadcast("update", shape_or_scalar(args.update), args.x.shape)
     for name in ("alpha", "beta"):
-        require_scalar(name, value := getattr(args, name))
-        if args.check and type(value) is float:
-            arguments.finite(name, value)
+        require_scalar(name, getattr(args, name))
     return [Spec(args.x.shape, args.x.dtype)]
 
 
-def _run_add(backend: Backend, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+def _check_factors(args: Args, inputs: dict[str, Any]) -> None:
+    for name in ("alpha", "beta") if args.check else ():
+        if type(inputs[name]) is float and not math.isfinite(inputs[name]):
+            raise ValueError(f"{name} must be finite, got {inputs[name]}")
+
+
+def _run_add(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     backend.stochastic_add(results[0], args.x, args.update, args.alpha, args.beta, stream, origin)
 
 
@@ -98,6 +103,7 @@ STOCHASTIC_ADD = Op(
     infer=_infer_add,
     run=_run_add,
     split=Elementwise("x", "update"),
+    check_numbers=_check_factors,
 )
 
 

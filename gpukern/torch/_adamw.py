@@ -1,13 +1,18 @@
 """AdamW as a PyTorch optimizer."""
 
+import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
 from .._core import arguments
-from .._interop import require_writable
-from ..rounding._adamw import checked_constants
+from .._core.keys import Key
+from .._interop import apply, local_shard, require_readable, require_valid, require_writable
+from ..backends import suggest_native
+from ..rounding._adamw import STREAM, checked_constants
 from ._moments import (
     FLOATS,
     STATE_DTYPES,
@@ -19,10 +24,14 @@ from ._moments import (
     require_as_saved,
     require_fit,
 )
-from ._update import Member, Update
+from ._step import OPTIMIZER_STEP, Members, Settings, call_for
 
 FORMAT_VERSION = 1
 Group = dict[str, Any]
+_OPTIONS = operator.itemgetter("betas", "eps", "weight_decay", "maximize", "seed", "state_dtype", "format_version")
+_NO_KEY = Key(0)
+# The NumPy backend takes about a second for this many values.
+_LONG_WORK = 2**24
 
 
 def _check_options(group: Group) -> None:
@@ -32,6 +41,7 @@ def _check_options(group: Group) -> None:
     if not isinstance(lr, torch.Tensor) or lr.is_cpu:
         arguments.finite("lr", lr.item() if isinstance(lr, torch.Tensor) else lr, 0)
     checked_constants(group["betas"], group["eps"], group["weight_decay"])
+    group["betas"] = tuple(group["betas"])
     group["maximize"] = arguments.flag("maximize", group["maximize"])
     group["seed"] = arguments.integer("seed", group["seed"], 0, arguments.WORD_MAX)
     if (state_dtype := group["state_dtype"]) is not None:
@@ -57,9 +67,18 @@ def _check_parameter(name: str, param: Any) -> None:
     if param.grad.device != param.device:
         raise ValueError(f"{name} is on {param.device}, and its gradient on {param.grad.device}")
     require_writable(name, local(param))
+    require_readable(name, local(param.grad))
 
 
-def _check_state(name: str, param: Any, state: State, state_dtype: str | None) -> None:
+def _is_capturing() -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _set_up_state(name: str, param: Any, state: State, state_dtype: str | None) -> None:
+    if not state:
+        if _is_capturing():
+            raise RuntimeError("take a step with the same parameters before capturing one: it sets up the state")
+        state.update(new_state(name, param, state_dtype))
     require_fit(name, param, state)
     if not is_stored_as(param, state, state_dtype):
         raise ValueError(
@@ -69,22 +88,42 @@ def _check_state(name: str, param: Any, state: State, state_dtype: str | None) -
     device = local(param).device
     if strays := [key for key in state if key.startswith("exp_avg") and local(state[key]).device != device]:
         raise ValueError(f"{name} is on {device}, and its {strays[0]} on {local(state[strays[0]]).device}")
+    step = state["step"]
+    if not isinstance(step, torch.Tensor) or (step.device, step.dtype, step.shape) != (device, torch.float64, ()):
+        state["step"] = torch.as_tensor(step).to(device, torch.float64, copy=True).reshape(())
 
 
-def _layout(tensor: Any) -> Any:
-    if not isinstance(tensor, torch.Tensor) or tensor.layout is not torch.strided:
-        return None
-    own = local(tensor)
-    return own.data_ptr(), own.shape, own.dtype, own.is_contiguous()
+def _settings(groups: list[Group]) -> tuple[list[Settings], list[int]]:
+    """The distinct settings, and which each group has. Groups that differ only in `lr` are checked once."""
+    distinct: dict[tuple[Any, ...], int] = {}
+    settings, chosen = list[Settings](), []
+    for group in groups:
+        given = _OPTIONS(group), group.get("amsgrad"), group.get("decoupled_weight_decay")
+        lr, index = group["lr"], distinct.setdefault(given, len(distinct))
+        if index == len(settings) or not (type(lr) is float and 0 <= lr < math.inf):
+            _check_options(group)
+        if index == len(settings):
+            constants = checked_constants(group["betas"], group["eps"], group["weight_decay"])
+            sign = -1.0 if group["maximize"] else 1.0
+            settings.append(Settings((*constants, sign), group["seed"], group["state_dtype"]))
+        chosen.append(index)
+    return settings, chosen
 
 
-def _grad_layout(grad: Any) -> Any:
-    """A gradient may move at every step, but it must have memory."""
-    if grad.layout is not torch.strided:
-        return None
-    own = local(grad)
-    has_memory = own.data_ptr() > own.storage_offset() * own.itemsize
-    return has_memory, own.get_device(), own.shape, own.dtype, own.is_contiguous()
+def _use_own_shards(members: Members) -> None:
+    for row, (place, param, state) in enumerate(zip(members.places, members.params, members.states, strict=True)):
+        if isinstance(param, DTensor):
+            require_fit(f"parameter {place}", param, state | {"step": 0})
+            members.grads[row], members.params[row] = _local_grad(param), local(param)
+            members.states[row] = {key: local(value) for key, value in state.items()}
+            members.shards[row] = local_shard(f"parameter {place}", param)[1:]
+
+
+def _local_grad(param: Any) -> Any:
+    grad = param.grad
+    if isinstance(grad, DTensor) and grad.placements != param.placements:
+        return local(grad.redistribute(placements=param.placements)).contiguous()
+    return local(grad)
 
 
 def _name(group: Group, index: int, place: int) -> str:
@@ -103,7 +142,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
     `seed`, `state_dtype` and `format_version` in its groups. One from `torch.optim.AdamW` loads too.
 
     To capture a step in a CUDA graph, take one step first, and give `lr` as a device tensor if it is to change. Capture
-    again after `load_state_dict`, or after a step in which other parameters had gradients.
+    again after `load_state_dict`.
 
     >>> import torch
     >>> w = torch.ones(100_000, dtype=torch.bfloat16, requires_grad=True)
@@ -116,6 +155,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
 
     # GradScaler then hands over `grad_scale` and `found_inf`, and does not wait for the device.
     _step_supports_amp_scaling = True
+    _values_on_the_cpu = 0
 
     def __init__(
         self,
@@ -133,12 +173,6 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         defaults |= {"state_dtype": state_dtype, "seed": seed, "format_version": FORMAT_VERSION}
         _check_options(defaults)
         super().__init__(params, defaults)
-        # By the number of a group: how its tensors lay, and the updates that were made for that.
-        self._updates: dict[int, tuple[list[Any], list[Update]]] = {}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._updates = {}
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
@@ -147,58 +181,70 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
             param_group.update(options)
         super().add_param_group(param_group)
 
-    def _layouts(self, group: Group, first_place: int) -> list[Any]:
-        """Everything that an `Update` relies on. It keeps its parameters alive, so their ids are safe."""
-        layouts = []
-        for place, param in enumerate(group["params"], first_place):
-            if (grad := param.grad) is not None:
-                tensors = _grad_layout(grad), _layout(param), *map(_layout, self.state[param].values())
-                layouts.append((place, id(param), group["state_dtype"], tensors))
-        return layouts
+    def _set_up(self) -> None:
+        """Checks the options, and each parameter that has a gradient. It makes any state that is missing."""
+        first_place = 0
+        for group in self.param_groups:
+            _check_options(group)
+            for index, param in enumerate(group["params"]):
+                if param.grad is not None:
+                    name = _name(group, index, first_place + index)
+                    _check_parameter(name, param)
+                    _set_up_state(name, param, self.state[param], group["state_dtype"])
+            first_place += len(group["params"])
 
-    def _members(self, group: Group, first_place: int) -> list[list[Member]]:
-        """The parameters that have gradients, by device, and with those apart that must go through copies.
+    def _members(self, chosen: list[int]) -> Members:
+        """`chosen` has the settings of each group. Every step does this for every parameter, so it checks nothing."""
+        groups, states = self.param_groups, self.state
+        params = [param for group in groups for param in group["params"]]
+        owners = [number for number, group in enumerate(groups) for _ in group["params"]]
+        lrs, settings = [groups[owner]["lr"] for owner in owners], [chosen[owner] for owner in owners]
+        places, grads = list(range(len(params))), [param.grad for param in params]
+        members = Members(places, params, grads, list(map(states.get, params)), lrs, settings, [None] * len(params))
+        if type(None) in map(type, grads):
+            members = members.only([place for place in places if grads[place] is not None])
+        if any(issubclass(kind, DTensor) for kind in set(map(type, params))):
+            _use_own_shards(members)
+        return members
 
-        This checks them, and makes any state that is missing.
-        """
-        alike: dict[Any, list[Member]] = {}
-        for index, param in enumerate(group["params"]):
-            if param.grad is None:
-                continue
-            name, device = _name(group, index, first_place + index), local(param).device
-            if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-                raise RuntimeError("take a step with the same parameters before capturing one: it sets up the state")
-            _check_parameter(name, param)
-            state = self.state[param]
-            if not state:
-                state.update(new_state(name, param, group["state_dtype"]))
-            _check_state(name, param, state, group["state_dtype"])
-            in_place = local(param).is_contiguous() and local(param.grad).is_contiguous()
-            alike.setdefault((device, in_place), []).append(Member(first_place + index, param))
-        return list(alike.values())
+    def _calls(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """The arrays and the static options of the call on each device."""
+        settings, chosen = _settings(self.param_groups)
+        members = self._members(chosen)
+        devices = list(map(torch.Tensor.get_device, members.params))
+        shares = [members] if devices else []
+        if len(set(devices)) > 1:
+            if _is_capturing():
+                raise RuntimeError(
+                    "a captured step needs its parameters on one device: no replay would step the others"
+                )
+            shares = [members.only([row for row, own in enumerate(devices) if own == one]) for one in set(devices)]
+        loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        grad_scale = 1.0 if loss_scale is None else loss_scale.double().reciprocal()
+        calls = [call_for(share, settings, grad_scale, 0.0 if found_inf is None else found_inf) for share in shares]
+        for arrays, static in calls[1:]:
+            require_valid(OPTIMIZER_STEP, arrays, static, _NO_KEY, STREAM)
+        return calls
 
-    def _updates_of(self, number: int, group: Group, first_place: int) -> list[Update]:
-        _check_options(group)
-        if not (layouts := self._layouts(group, first_place)):
-            return []
-        known, updates = self._updates.get(number, (None, []))
-        if layouts != known:
-            updates = [Update(members, self.state) for members in self._members(group, first_place)]
-            self._updates[number] = self._layouts(group, first_place), updates
-        return updates
+    def _apply(self) -> None:
+        """A refusal comes before anything is written."""
+        for arrays, static in self._calls():
+            apply(OPTIMIZER_STEP, arrays, static, rng=_NO_KEY, stream=STREAM)
+            if arrays["params"][0].is_cpu and self._values_on_the_cpu < _LONG_WORK:
+                self._values_on_the_cpu += sum(map(torch.numel, arrays["params"]))
+            if self._values_on_the_cpu >= _LONG_WORK:
+                suggest_native()
 
     @torch.compiler.disable(reason="gpukern's AdamW is one fused kernel already")  # type: ignore[untyped-decorator]
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def _step(self) -> None:
-        # Every group is checked before any is written.
-        work, first_place = [], 0
-        for number, group in enumerate(self.param_groups):
-            work += [(update, group) for update in self._updates_of(number, group, first_place)]
-            first_place += len(group["params"])
-        loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        grad_scale = 1.0 if loss_scale is None else loss_scale.double().reciprocal()
-        for update, group in work:
-            update.run(self.state, group, grad_scale, 0.0 if found_inf is None else found_inf)
+        try:
+            return self._apply()
+        except (KeyError, TypeError, ValueError):
+            # There is no state yet, or something is wrong that can be named better.
+            pass
+        self._set_up()
+        self._apply()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters that have gradients, and returns the loss that `closure` gives."""
@@ -217,6 +263,9 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         for own, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             group = {key: own[key] for key in self.defaults if key in own} | saved
             _check_options(group)
+            if isinstance(own["lr"], torch.Tensor) and not own["lr"].is_cpu:
+                # On the host it would be frozen into a captured step.
+                group["lr"] = torch.as_tensor(group["lr"], dtype=own["lr"].dtype).to(own["lr"].device)
             groups.append(group)
             for index, (param, key) in enumerate(zip(own["params"], saved["params"], strict=True)):
                 if state := state_dict["state"].get(key):

@@ -1,11 +1,26 @@
 """Device arrays of the emulator."""
 
 import math
+import weakref
 
 import numpy as np
 
 GUARD_BYTES = 1024
 POISON = 0xA5
+# Each allocation that is alive, guards included, by the address at which it starts.
+_BUFFERS = weakref.WeakValueDictionary()
+
+
+def damaged_guards(words):
+    """Whether something wrote beside an allocation that one of these 64-bit words points into. It mends the guards."""
+    buffers = sorted((reference.key, reference()) for reference in _BUFFERS.valuerefs())
+    starts, is_damaged = np.array([start for start, _ in buffers], np.uint64), False
+    for place in set(starts.searchsorted(words, "right").tolist()) - {0}:
+        buffer = buffers[place - 1][1]
+        for guard in () if buffer is None else (buffer[:GUARD_BYTES], buffer[-GUARD_BYTES:]):
+            is_damaged |= bool((guard != POISON).any())
+            guard[:] = POISON
+    return is_damaged
 
 
 class DeviceArray:
@@ -22,10 +37,8 @@ class DeviceArray:
         start = -raw.ctypes.data % 256
         buffer = raw[start : start + size + 2 * GUARD_BYTES]
         buffer[:] = POISON
+        _BUFFERS[buffer.ctypes.data] = buffer
         return cls(buffer[GUARD_BYTES : GUARD_BYTES + size].view(dtype).reshape(shape), buffer)
-
-    def guards_intact(self):
-        return (self.buffer[:GUARD_BYTES] == POISON).all() and (self.buffer[-GUARD_BYTES:] == POISON).all()
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):

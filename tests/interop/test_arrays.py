@@ -1,13 +1,10 @@
 """Array intake and `out`."""
 
-import copy
-
 import numpy as np
 import pytest
 
 import gpukern as gk
 from gpukern import backends
-from gpukern._interop.site import Site
 from tests.calls import ELEMENTWISE, ROWWISE, positive
 from tests.support import assert_same_bits, host
 
@@ -119,11 +116,10 @@ def test_a_refused_call_leaves_out_and_the_generator_unchanged(put, name):
     assert generator.state["step"] == 0
 
 
-def test_a_backend_that_shares_the_hosts_memory_writes_in_place(monkeypatch):
-    twin = copy.copy(backends.HOST)
-    monkeypatch.setitem(backends.BY_NAME, "twin", lambda: twin)
+@pytest.mark.native
+def test_a_backend_that_shares_the_hosts_memory_works_in_place(monkeypatch):
+    monkeypatch.setattr(type(backends.HOST.memory), "assign", None)
     x = np.ones(3, np.float32)
-    with gk.use_backend("twin"):
-        site = Site([("x", x)])
-        assert (site.backend, site.home, Site([]).home) == (twin, backends.HOST, backends.HOST)
-        assert site.take("x", x) is site.give(x) is x
+    with gk.use_backend("native"):
+        gk.rounding.stochastic_add(x, x, rng=0, out=x)
+    assert x.tolist() == [2, 2, 2]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gpukern as gk
-from gpukern._interop import library_of
+from gpukern._interop.jax import to_host
 from tests.interop.frameworks import CASES, LEAVES, X, arrays_of, expected, import_jax
 from tests.support import BFLOAT16, assert_same_bits
 
@@ -26,7 +26,7 @@ def test_jax_arrays_give_jax_arrays_with_numpys_bits(name):
 
 def test_an_input_is_not_copied():
     x = put(X.astype(BFLOAT16))
-    assert library_of("x", x).view("x", x).ctypes.data == x.unsafe_buffer_pointer()
+    assert to_host("x", x).ctypes.data == x.unsafe_buffer_pointer()
 
 
 def test_dtype_takes_jaxs():
@@ -66,12 +66,31 @@ def test_without_x64_float64_is_refused():
         gk.random.gamma(put(X), dtype="float64")
 
 
-def test_a_result_leaves_the_memory_that_it_was_computed_in():
-    """On a GPU that memory is CuPy's, whose pool would hand it out again."""
-    from gpukern._interop.jax.arrays import in_xlas_memory
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Eager calls on a GPU go through XLA's callback. This sends the CPU's that way."""
+    from gpukern._interop import jax as adapter
 
-    computed = torch.arange(4096, dtype=torch.float32)
-    result = in_xlas_memory(computed)
-    computed.zero_()
-    assert result.unsafe_buffer_pointer() != computed.data_ptr()
-    assert_same_bits(result, np.arange(4096, dtype=np.float32))
+    def through_the_callback(call, device):
+        arrays = {name: put(own) if type(own) is np.ndarray else own for name, own in call.arrays.items()}
+        return adapter.buffers.apply_eagerly(call.changed(arrays=arrays), jax.devices("cpu")[0])
+
+    monkeypatch.setattr(adapter, "execute", through_the_callback)
+    monkeypatch.setattr(adapter, "put", lambda result, *_: result)
+    return adapter.buffers
+
+
+def test_an_eager_call_can_fill_xlas_own_buffers_and_compiles_once(as_on_a_gpu):
+    before = as_on_a_gpu._compiled._cache_size()
+    for seed in range(3):
+        result = gk.rounding.stochastic_round(put(X), "float8_e5m2", rng=seed)
+        assert_same_bits(result, gk.rounding.stochastic_round(X, "float8_e5m2", rng=seed))
+    assert as_on_a_gpu._compiled._cache_size() == before + 1
+
+
+def test_an_error_in_xlas_callback_keeps_its_type_and_takes_no_key(as_on_a_gpu):
+    generator = gk.Generator(0)
+    with pytest.raises(ValueError, match="not negative, got shape=-"):
+        gk.random.gamma(put(-X), rng=generator)
+    assert generator.state["step"] == 0
+    assert gk.random.gamma(put(X[:0]), rng=generator).shape == X[:0].shape

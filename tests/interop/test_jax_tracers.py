@@ -1,5 +1,7 @@
 """Every example under jit, scan and vmap, and on several devices, gives the eager bits."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -168,11 +170,11 @@ def test_shards_are_reduced_under_the_callers_mesh(mesh):
 
 
 def test_a_gpus_64_bit_array_is_viewed_whole_without_x64(monkeypatch):
-    from gpukern._interop.jax import arrays
+    from gpukern._interop.jax import memory
 
-    monkeypatch.setattr(arrays.runtime, "from_dlpack", lambda _, array: np.asarray(array))
-    monkeypatch.setattr(arrays.Jax, "_device", jax.devices("cpu")[0])
+    monkeypatch.setattr(memory.runtime, "from_dlpack", lambda _, array: np.asarray(array))
+    monkeypatch.setattr(memory, "device_of", lambda *_: SimpleNamespace(platform="gpu", local_hardware_id=0))
     with jax.enable_x64(True):
         wide = jax.device_put(np.array([1, 2**40, 3]))
     with jax.enable_x64(False):
-        assert arrays.Jax("gpu", 0).view("x", wide).tolist() == [1, 2**40, 3]
+        assert memory.as_cupy("x", wide).tolist() == [1, 2**40, 3]

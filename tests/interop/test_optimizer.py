@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tracemalloc
 import weakref
-from unittest import mock
 
 import pytest
 import torch
@@ -118,18 +117,15 @@ def test_what_a_graph_captures_outlives_an_empty_group_and_a_step_without_gradie
 
 
 @pytest.mark.native
-def test_the_kept_table_follows_gradients_and_serves_all_but_a_strided_parameter():
+def test_a_prepared_step_follows_gradients_that_move_and_a_strided_parameter():
     def run():
         strided = parameters()[0].detach().T.requires_grad_()
         optimizer = AdamW([{"params": parameters()}, {"params": [strided, *parameters()]}], 0.01)
         return take_steps(optimizer, range(4), missing=lambda step, place: step == place == 2)
 
-    with gk.use_backend("native"), mock.patch("gpukern.torch._update.adamw_step", wraps=gk.rounding.adamw_step) as slow:
+    with gk.use_backend("native"):
         got = run()
     assert_equal(got, reference(run))
-    assert [[param is got[4] for param in call.args[0] if param is not None] for call in slow.mock_calls] == [
-        [True]
-    ] * 4
 
 
 def test_a_gradient_that_waits_for_its_collective(backend):
@@ -312,8 +308,8 @@ def test_bad_options(options):
 
 def test_long_work_on_numpy_suggests_native_and_needs_no_large_temporary(monkeypatch):
     said = []
-    monkeypatch.setattr("gpukern.torch._update.suggest_native", lambda: said.append(backends.backend()))
-    monkeypatch.setattr("gpukern.torch._update._LONG_WORK", 2**23)
+    monkeypatch.setattr("gpukern.torch._adamw.suggest_native", lambda: said.append(backends.backend()))
+    monkeypatch.setattr("gpukern.torch._adamw._LONG_WORK", 2**23)
     param = torch.zeros(2**22, dtype=torch.bfloat16, requires_grad=True)
     param.grad, optimizer = torch.ones_like(param), AdamW([param])
     with gk.use_backend("numpy"):

@@ -14,6 +14,7 @@ from gpukern.backends.plans import sources
 from tests import emulator
 from tests.kernels.nvrtc import compile_source
 from tests.kernels.ptx import inexact, unasked_flushes
+from tests.support import run_plan
 
 pytestmark = pytest.mark.kernels
 FILES = sorted(f"{path.parent.name}/{path.stem}" for path in sources.KERNELS.glob("*/*.cu"))
@@ -23,9 +24,10 @@ def rarer_specializations():
     x, index = np.ones(20, np.float16), np.arange(20, dtype=np.uint8)
     gk.random.normal(x[:2, None, None], x[:6].reshape(2, 3), (2, 2, 3))
     gk.calibration.histogram(index, 20_001, (0, 20))
-    strip = emulator.RUNTIME.zeros((16, 2), x.dtype)
-    emulator.BACKEND.straight_through(strip, strip, strip, 1.0, 0, Codes(np.dtype("int8"), -128, 127))
-    emulator.BACKEND.rotate_back(strip, strip, BlockFormat(16, x.dtype, x.dtype, axis=0, hadamard=1))
+    strip, codes = np.zeros((16, 2), x.dtype), Codes(np.dtype("int8"), -128, 127)
+    rotated = BlockFormat(16, x.dtype, x.dtype, axis=0, hadamard=1)
+    run_plan(emulator.BACKEND, lambda device, own: device.straight_through(own, own, own, 1.0, 0, codes), strip)
+    run_plan(emulator.BACKEND, lambda device, own: device.rotate_back(own, own, rotated), strip)
     # Too many for the short list.
     gk.rounding.adamw_step(*([np.ones(3, "bfloat16") for _ in range(40)] for _ in range(4)), step=1, lr=0.1, rng=0)
     gk.random.gamma(np.ones(4), np.ones(4), log=True)
@@ -39,9 +41,9 @@ def launches():
     found = {file: {} for file in FILES}
     launch = emulator.RUNTIME.launch
 
-    def record(module, name, blocks, threads, args, shared):
-        found[module[0]].setdefault(module, []).append((name, args))
-        launch(module, name, blocks, threads, args, shared)
+    def record(own, formats, args):
+        found[own.module[0]].setdefault(own.module, []).append((own.kernel, formats))
+        launch(own, formats, args)
 
     with mock.patch.object(emulator.RUNTIME, "launch", record), gk.use_backend("emulated"):
         for call in (*_selftest.cases().values(), rarer_specializations):
@@ -59,9 +61,8 @@ def declared(ptx, kernel):
     return [f"b8[{size[1]}]" if size else p.split()[1][1:] for p, size in zip(parameters, sizes, strict=True)]
 
 
-def sent(args):
-    kinds = {float: "f64", int: "u64", np.uint64: "u64", emulator.DeviceArray: "u64"}
-    return [kinds.get(type(value)) or f"b8[{len(emulator.argument_bytes(value))}]" for value in args]
+def sent(formats):
+    return [{"d": "f64", "q": "u64"}.get(format) or f"b8[{format.removesuffix('s')}]" for format in formats]
 
 
 def local_memory(log, architecture=90):

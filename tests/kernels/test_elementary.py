@@ -4,7 +4,7 @@ import pytest
 
 from gpukern.backends.numpy import elementary
 from gpukern.backends.plans import sources
-from tests.support import assert_same_bits, host
+from tests.support import assert_same_bits, host, run_plan
 from tools import fit_coefficients
 
 PROBE = """
@@ -62,7 +62,8 @@ def test_the_backend_agrees_with_numpy_in_pieces_and_whole(backend, put, monkeyp
             text = sources.spliced("common/elementary.cuh") + PROBE
             monkeypatch.setattr(sources, "spliced", lambda _: text)
             got = backend.memory.empty(x.shape, x.dtype)
-            backend.launch(sources.module("probe", REAL=x.dtype, FUNCTION=function), "probe", 4, got, put(x), x.size)
+            probe = sources.module("probe", REAL=x.dtype, FUNCTION=function)
+            run_plan(backend, lambda device, *own: device.launch(probe, "probe", 4, *own, x.size), got, put(x))
     assert_same_bits(host(got), expected)
 
 

@@ -18,7 +18,7 @@ def run(body, blocks=1, shared=0):
         + f"KERNEL(64) planted(u32* out) {{\nconst int t = threadIdx.x;\n{body}\n}}"
     )
     out = RUNTIME.empty((64,), np.dtype(np.uint32))
-    RUNTIME.launch_source(source, "planted", blocks, 64, (out,), shared)
+    RUNTIME.launch_source(source, "planted", blocks, 64, [np.uint64(RUNTIME.address(out)).tobytes()], shared)
     return RUNTIME.download(out).tolist()
 
 
@@ -45,8 +45,8 @@ def test_fresh_memory_is_poisoned(body):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("out[t + 1] = 0;", "wrote outside argument 0"),
-        ("out[t - 1] = 0;", "wrote outside argument 0"),
+        ("out[t + 1] = 0;", "wrote outside an argument"),
+        ("out[t - 1] = 0;", "wrote outside an argument"),
         ("((u32*)dynamic_shared())[t + 1] = 0;", "outside its shared memory"),
         ("if (t < 40) __syncthreads();", "do not reach the same barrier"),
         ("if (t < 32) __syncthreads();\nelse __syncthreads();", "do not reach the same barrier"),

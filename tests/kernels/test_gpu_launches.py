@@ -12,7 +12,8 @@ import gpukern as gk
 from gpukern import backends
 from gpukern.backends.cuda import runtime
 from gpukern.backends.plans import device, sources
-from tests.support import ROOT, assert_same_bits, reference
+from gpukern.backends.plans.stand_ins import Struct
+from tests.support import ROOT, assert_same_bits, reference, run_plan
 
 pytestmark = pytest.mark.gpu
 SUBNORMALS = np.append(np.arange(1, 2**23, 8191), np.arange(1, 2**23, 8191) + 2**31).astype(np.uint32).view(np.float32)
@@ -30,7 +31,14 @@ def launch(gpu, monkeypatch):
 
     def run(parameters, body, *args, blocks=1, shared=0, before=""):
         text = f"{before} KERNEL(BLOCK) own({parameters}) {{ {body} }}"
-        gpu.launch((text, ()), "own", blocks, *args, shared=shared)
+        arrays = [arg for arg in args if hasattr(arg, "shape")]
+
+        def plan(device, *stand_ins):
+            given = iter(stand_ins)
+            own = [next(given) if hasattr(arg, "shape") else arg for arg in args]
+            device.launch((text, ()), "own", blocks, *own, shared=shared)
+
+        run_plan(gpu, plan, *arrays)
 
     return run
 
@@ -63,14 +71,14 @@ def test_operations_keep_subnormals(gpu, name):
 
 def test_null_pointers_structs_and_scalars_arrive_whole(gpu, launch):
     body = "out[0] = null == nullptr, out[1] = three.word[0], out[2] = three.word[2], out[3] = n, out[4] = to_bits(x);"
-    out, three = gpu.memory.zeros((5,), np.dtype(np.uint64)), device._struct(2**63 + 1, 2, 2**40)
+    out, three = gpu.memory.upload(np.zeros(5, np.uint64)), Struct((2**63 + 1, 2, 2**40))
     parameters = "u64* out, const f32* null, Three three, i64 n, f64 x"
     launch(parameters, body, out, device.NULL, three, -(2**40), 1.0, before="struct Three { u64 word[3]; };")
     assert out.tolist() == [1, 2**63 + 1, 2**40, 2**64 - 2**40, 0x3FF << 52]
 
 
 def test_a_grid_of_no_blocks_does_not_run(gpu, launch):
-    ran = gpu.memory.zeros((1,), np.dtype(np.uint32))
+    ran = gpu.memory.upload(np.zeros(1, np.uint32))
     for blocks in (0, 1):
         launch("u32* ran", "*ran = 1;", ran, blocks=blocks)
         assert ran.tolist() == [blocks]
@@ -99,7 +107,7 @@ def test_a_block_gets_all_the_shared_memory_that_plans_count_on(gpu, launch):
         __syncthreads();
         for (i64 i = threadIdx.x; i < n; i += BLOCK) out[i] = words[n - 1 - i];"""
     count = device.SHARED_BYTES // 4
-    out = gpu.memory.zeros((count,), np.dtype(np.uint32))
+    out = gpu.memory.upload(np.zeros(count, np.uint32))
     launch("u32* out, i64 n", body, out, count, shared=device.SHARED_BYTES)
     assert_same_bits(out, np.arange(count, dtype=np.uint32)[::-1])
 

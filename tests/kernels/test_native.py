@@ -12,7 +12,7 @@ import gpukern as gk
 from gpukern.backends import native
 from gpukern.backends.native import cache
 from gpukern.backends.plans import sources
-from tests.support import ROOT, reference
+from tests.support import ROOT, reference, run_plan
 
 pytestmark = pytest.mark.native
 DRAW = "int(gk.random.bits(10**6, rng=1).sum())"
@@ -109,7 +109,7 @@ def wait_for_a_flag(monkeypatch):
         before = signal.signal(signal.SIGALRM, once_it_runs)
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
         try:
-            native.CpuRuntime().launch(("waits", ()), "waits", 1, 1, (words,), 0)
+            run_plan(native.NativeBackend(), lambda device, own: device.launch(("waits", ()), "waits", 1, own), words)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, before)

@@ -18,14 +18,13 @@ SHAPES = np.random.default_rng(0).uniform(0.9, 1.3, 20_000).astype(np.float32)
 @pytest.fixture(params=["roomy", "overflowing"])
 def queue(request, monkeypatch):
     if request.param == "overflowing":
-        source, launch = sources.source, emulator.RUNTIME.launch_source
 
-        def launch_with_a_small_queue(module, *rest):
-            text, changed = re.subn(r"(\w+_QUEUE_BYTES) = .*;", r"\1 = 128;", source(module))
+        def with_a_small_queue(module):
+            text, changed = re.subn(r"(\w+_QUEUE_BYTES) = .*;", r"\1 = 128;", sources.source(module))
             assert changed
-            launch(text, *rest)
+            return text
 
-        monkeypatch.setattr(emulator.RUNTIME, "launch", launch_with_a_small_queue)
+        monkeypatch.setattr(emulator, "_source", with_a_small_queue)
     with gk.use_backend("emulated"):
         yield
 

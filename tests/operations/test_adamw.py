@@ -152,17 +152,17 @@ def test_a_strided_parameter_is_updated_in_place(put):
 
 
 @pytest.mark.kernels
-def test_long_lists_take_few_launches_and_no_copy_from_the_host(monkeypatch):
+@pytest.mark.parametrize(("parameter_bytes", "lists_sent"), [(32_764, 2), (4096, 15)], ids=["CUDA 12.1", "before"])
+def test_long_lists_take_few_launches_and_no_copy_from_the_host(monkeypatch, parameter_bytes, lists_sent):
     from tests.emulator import RUNTIME
 
-    lists = [[RUNTIME.upload(np.ones(3, BFLOAT16)) for _ in range(600)] for _ in range(4)]
+    lists = [[RUNTIME.upload(np.ones(3, BFLOAT16)) for _ in range(300)] for _ in range(4)]
     launch, names = RUNTIME.launch, []
-    monkeypatch.setattr(
-        RUNTIME, "launch", lambda module, name, *rest: (names.append(name), launch(module, name, *rest))
-    )
+    monkeypatch.setattr(RUNTIME, "launch", lambda own, *rest: (names.append(own.kernel), launch(own, *rest)))
+    monkeypatch.setattr(RUNTIME, "parameter_bytes", parameter_bytes)
     monkeypatch.setattr(RUNTIME, "is_capturing", True)
     adamw_step(*lists, step=1, lr=0.5, rng=gk.Key(0))
-    assert names == ["adamw_prepare", "adamw_prepare", "adamw_step"]
+    assert names == ["adamw_prepare"] * lists_sent + ["adamw_step"]
     assert all((p.values < 1).all() for p in lists[0])
 
 
@@ -183,7 +183,7 @@ ONES, SHARED = np.ones(64, BFLOAT16), np.ones(127, BFLOAT16)
         (
             {"grads": [SHARED[:64], SHARED[:64]], "exp_avgs": [ONES.copy(), SHARED[63:]]},
             ValueError,
-            r"grads\[1\] and exp_avgs\[1\] share memory",
+            r"grads\[0\] and exp_avgs\[1\] share memory",
         ),
         ({"exp_avgs": [ONES.copy(), np.broadcast_to(ONES, 64)]}, ValueError, "read-only"),
         ({"exp_avgs": ONES}, TypeError, "exp_avgs must be a list"),

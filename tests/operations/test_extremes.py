@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support import FLOATS, assert_same_bits
+from tests.support import FLOATS, assert_same_bits, run_plan
 
 # Long, short and ragged rows; few and many of them; more channels than a tile holds; and no values.
 SHAPES = [(1, 1, 1), (1, 1, 70_001), (5, 1, 3), (3, 5, 20_001), (40, 2, 777), (1, 700, 27), (2, 300, 3), (7, 3, 1)]
@@ -13,7 +13,7 @@ def found(backend, put, x, skip=0):
     """`skip` moves the array off its alignment."""
     out = backend.memory.empty((x.shape[1], 2), np.dtype(np.float64))
     flat = put(np.concatenate([np.zeros(skip, x.dtype), x.reshape(-1)]))
-    backend.extremes(out, flat[skip:].reshape(x.shape))
+    run_plan(backend, lambda computer, *own: computer.extremes(*own), out, flat[skip:].reshape(x.shape))
     return backend.memory.download(out)
 
 

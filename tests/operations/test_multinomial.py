@@ -173,7 +173,7 @@ def test_no_number_of_draws_times_every_category(monkeypatch):
     counts, merge_sort = [], race_plan._Race.merge_sort
 
     def record(self, runners, listed, expected):
-        counts.append(int(host(listed)[0]))
+        self.device.memory.on_arrays(lambda _, own: counts.append(int(host(own)[0])), listed)
         merge_sort(self, runners, listed, expected)
 
     monkeypatch.setattr(race_plan._Race, "merge_sort", record)

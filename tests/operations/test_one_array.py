@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.calibration import Histogram, _calibrate, calibrate, extremes, scale
+from gpukern._interop import apply
+from gpukern.calibration import Histogram, _calibrate, _streaming, calibrate, extremes, scale
 from gpukern.rounding import dequantize, quantize, quantize_blocks
 from tests.calls import positive
-from tests.support import any_bits, assert_same_bits, host
+from tests.support import any_bits, assert_same_bits, computer_of, host
 
 
 @pytest.mark.parametrize("method", ["max", "percentile", "mse", "entropy"])
@@ -24,17 +25,15 @@ def test_channels_taken_a_few_at_a_time_give_the_histograms_thresholds(backend, 
 
 @pytest.mark.parametrize("method", ["max", "percentile", "mse", "entropy"])
 def test_many_channels_never_have_their_histograms_at_once(backend, monkeypatch, method):
-    if (backend.name, method) == ("emulated", "max"):
-        pytest.skip("it takes thousands of channels at once, which would take the emulator minutes")
     x, most = np.ones((30_522, 64), np.float32), []
 
-    def thresholds(tally, *search):
+    def thresholds(computer, tally, *search):
         most.append(tally.counts.nbytes)
         if len(most) == 2:
             raise StopIteration
-        return backend.memory.zeros((tally.counts.shape[0],), np.dtype(np.float64))
+        return computer.memory.zeros((tally.counts.shape[0],), np.dtype(np.float64))
 
-    monkeypatch.setattr(backend, "thresholds", thresholds)
+    monkeypatch.setattr(computer_of(backend), "thresholds", thresholds)
     with pytest.raises(StopIteration):
         calibrate(x, method, axis=0)
     assert max(most) < x.nbytes / 3
@@ -50,15 +49,15 @@ def test_a_bad_value_is_named_by_its_place_in_the_whole(backend, monkeypatch):
 
 
 def test_an_interrupted_update_leaves_the_state_before(backend, monkeypatch, tmp_path):
-    x, merge = positive(8, 64), backend.merge_tallies
+    x = positive(8, 64)
     histogram, before = (Histogram(0, 64).update(backend.memory.upload(x)) for _ in range(2))
 
-    def interrupted(tally, parts):
-        merge(tally, parts)
+    def interrupted(*call, **options):
+        apply(*call, **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(backend, "merge_tallies", interrupted)
+        patch.setattr(_streaming, "apply", interrupted)
         for change in (lambda: histogram.update(backend.memory.upload(64 * x)), lambda: histogram.merge(before)):
             with pytest.raises(KeyboardInterrupt):
                 change()

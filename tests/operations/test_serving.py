@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import gpukern as gk
+from gpukern.backends.plans.recording import Recording
 from gpukern.random import log_probs, sample_logits, sample_with_log_probs
 from tests.support import DATA, assert_frequencies, assert_same_bits, host, reference
 
@@ -164,7 +165,7 @@ def test_rows_at_any_stride_are_read_in_place(backend, put, monkeypatch):
         options = {"presence_penalty": 2.0, "rng": 0, "check": False}
         expected = reference(sample_logits, whole[index].copy(), output_counts=counts[index].copy(), **options)
         if index in in_place:
-            monkeypatch.setattr(type(backend.memory), "dense", None)
+            monkeypatch.setattr(Recording if backend.runtime else type(backend.memory), "dense", None)
         assert_same_bits(sample_logits(device[index], output_counts=device_counts[index], **options), expected)
 
 

@@ -6,16 +6,27 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from ..._core.dtypes import FLOAT64, UINT8
+from ..._core.dtypes import FLOAT64
 from ..._core.keys import Key, Rng, take_key
 from ..._core.operation import KEY_STEP, Call
 from ..._core.records import RECORDS
-from .. import eager
-from ..library import arrays_in, converted
-from . import sharded, traced
-from .arrays import is_jax, library_of, spec_of
+from ...backends import HOST, cuda_on, owner_of
+from ..cache import execute
+from ..pieces import arrays_in, converted
+from . import buffers, sharded, traced
+from .memory import as_cupy, device_of, from_host, is_jax, put, spec_of, to_host
 
-__all__ = ["LIBRARY", "apply", "library_of", "one_key", "require_writable", "spec_of"]
+__all__ = [
+    "LIBRARY",
+    "apply",
+    "from_host",
+    "is_capturing",
+    "one_key",
+    "require_readable",
+    "require_writable",
+    "spec_of",
+    "to_host",
+]
 
 LIBRARY = "Jax"
 
@@ -27,6 +38,13 @@ for record in RECORDS.values():
 
 def require_writable(name: str, array: Any) -> NoReturn:
     raise TypeError(f"{name} is a JAX array, which cannot be written: fill a NumPy or CuPy array and convert it")
+
+
+require_readable = device_of
+
+
+def is_capturing(array: Any) -> bool:
+    return False
 
 
 def one_key(rng: Rng, array: Any) -> Key:
@@ -67,11 +85,27 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
         return traced.apply(call)
     if any(len(array.devices()) > 1 for array in arrays):
         return sharded.apply(call, arrays, apply)
-    library = library_of("an array", arrays[0])
-    with library.scope():
-        views = converted(call, jax.Array, lambda name, array: library_of(name, array).view(name, array))
-        if not arrays_in(call, jax.Array):
-            # Only the key says where the call runs.
-            views["rng"] = library.memory.empty((0,), UINT8)
-        results = eager.execute(call.changed(arrays=views))
-        return results if call.out is not None else [library.adopt(result, call.op.exact) for result in results]
+    if any(device_of("an array", array).platform != "cpu" for array in arrays):
+        return _on_a_gpu(call, arrays)
+    results = execute(call.changed(arrays=converted(call, jax.Array, to_host)), device=HOST)
+    device = device_of("an array", arrays[0])
+    return results if call.out is not None else [put(result, device, call.op.exact) for result in results]
+
+
+def _on_a_gpu(call: Call, arrays: list[Any]) -> list[Any]:
+    devices = {device_of("an array", array) for array in arrays if array.ndim or array.device.platform != "cpu"}
+    if len(devices) > 1:
+        raise ValueError(f"arrays must be on one device, got {' and '.join(sorted(map(str, devices)))}")
+    (device,) = devices
+    has_cupy = any(owner_of(array) not in (None, HOST) for array in arrays_in(call, object))
+    # JAX knows nothing of CuPy's stream, so a call that mixes their arrays waits for each.
+    stream = cuda_on(device.local_hardware_id).runtime.current_stream()
+    if call.out is not None or call.op.mutates:
+        results = execute(call.changed(arrays=converted(call, jax.Array, as_cupy)))
+        stream.synchronize()
+        return results
+    if has_cupy:
+        stream.synchronize()
+    moved = converted(call, jax.Array, lambda name, own: own if own.device == device else to_host(name, own))
+    results = buffers.apply_eagerly(call.changed(arrays=moved), device)
+    return jax.block_until_ready(results) if has_cupy else results

@@ -11,10 +11,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ..._core.arguments import Shape
 from ..._core.operation import Call, describe
 from ..._core.splits import Along, Axes, Split
-from .. import eager
+from ...backends import HOST
+from ..cache import execute
+from ..kinds import Listed
 from ..pieces import through_parts, with_totals
-from ..site import Listed
-from .arrays import library_of, narrowed, require_int32, spec_of
+from .memory import narrowed, require_int32, spec_of
 
 # For each axis of a split, the mesh axes that cut it.
 Cuts = list[tuple[str, ...]]
@@ -33,7 +34,7 @@ def apply(call: Call, arrays: Sequence[Any], apply_anywhere: Apply) -> list[Any]
     if jax.config.jax_enable_x64 or call.op.exact:
         return results
     for shard in (shard.data for result in results for shard in result.addressable_shards):
-        require_int32(library_of("the result", shard).view("the result", shard))
+        require_int32(np.asarray(shard) if shard.dtype == np.int64 else shard)
     return [narrowed(result) for result in results]
 
 
@@ -67,7 +68,7 @@ def _whole(shape: Shape, sharding: Any, parts: Sequence[Any]) -> Any:
 
 
 def _on_host(call: Call) -> list[Any]:
-    return eager.execute(call.changed(arrays=call.arrays | {"rng": np.empty(0)}))
+    return execute(call, device=HOST)
 
 
 def _on_mesh(call: Call, mesh: Any, apply_anywhere: Apply) -> list[Any]:

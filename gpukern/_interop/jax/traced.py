@@ -1,25 +1,16 @@
 """A call under jit, scan, vmap or grad. XLA owns the results and the stream, and calls back to fill them."""
 
-import contextlib
-import contextvars
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
-from ..._core.dtypes import UNSIGNED, DType, stored
-from ..._core.operation import KEY_STEP, Call, Spec, describe
-from ...backends.cuda import runtime
-from ...backends.interface import Array
+from ..._core.operation import KEY_STEP, Call, describe
 from .. import batching
-from ..library import NO_SCOPE
-from ..site import Listed, typed
-from .arrays import WIDENED, narrowed, require_int32, spec_of
-
-Arrays = dict[str, Any]
-_DLPACK_CPU = 1
+from ..kinds import Listed
+from .buffers import Arrays, filled, filler
+from .memory import narrowed, spec_of
 
 
 def apply(call: Call) -> list[Any]:
@@ -85,7 +76,7 @@ def _summed_to(gradient: Any, array: Any) -> Any:
 def _mappable(call: Call, arrays: Arrays, narrows: bool) -> list[Any]:
     @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
     def run(arrays: Arrays) -> list[Any]:
-        return _callback(call, arrays, narrows)
+        return [_varying_as(arrays, result) for result in filled(*filler(call, arrays, narrows), arrays)]
 
     @run.def_vmap  # type: ignore[untyped-decorator]
     def _(length: int, are_mapped: Any, arrays: Arrays) -> tuple[list[Any], list[bool]]:
@@ -95,44 +86,3 @@ def _mappable(call: Call, arrays: Arrays, narrows: bool) -> list[Any]:
 
     with jax.enable_x64(True):
         return list(run(arrays))
-
-
-def _view(buffer: Any, dtype: DType) -> Array:
-    kind, device = buffer.__dlpack_device__()
-    if kind == _DLPACK_CPU:
-        return typed(np.asarray(buffer), dtype)
-    address = buffer.__cuda_array_interface__["data"][0]
-    return typed(runtime.view_of(device, address, tuple(buffer.shape), stored(dtype), None, buffer), dtype)
-
-
-def _scope(context: Any, buffer: Any) -> contextlib.AbstractContextManager[Any]:
-    kind, device = buffer.__dlpack_device__()
-    return NO_SCOPE if kind == _DLPACK_CPU else runtime.on_stream(device, context.stream)
-
-
-def _callback(call: Call, arrays: Arrays, narrows: bool) -> list[Any]:
-    """Buffers are unsigned integers, since not every dtype has a name in the array protocols."""
-    arrays = {name: array.astype(WIDENED.get(array.dtype, array.dtype)) for name, array in arrays.items()}
-    dtypes = {name: array.dtype for name, array in arrays.items()}
-    specs: list[Spec] = batching.result_specs(call.changed(arrays=call.arrays | arrays), spec_of)
-    # XLA calls from a thread of its own, which would not see `use_backend`.
-    variables = contextvars.copy_context()
-
-    def fill(context: Any, buffers: Sequence[Any], inputs: Arrays) -> None:
-        with _scope(context, buffers[0]):
-            into = [_view(buffer, stored(spec.dtype)) for buffer, spec in zip(buffers, specs, strict=True)]
-            views = {name: _view(buffer, dtypes[name]) for name, buffer in inputs.items()}
-            batching.execute(call.changed(arrays=call.arrays | views | {"the results": into[0]}), into)
-            for result in into if narrows and call.check else ():
-                require_int32(result)
-
-    shapes = [jax.ShapeDtypeStruct(spec.shape, UNSIGNED[spec.dtype.itemsize]) for spec in specs]
-    inputs = {name: _as_bits(array) for name, array in arrays.items()}
-    results = buffer_callback(lambda *given: variables.copy().run(fill, *given), shapes)(inputs)
-    results = [jax.lax.bitcast_convert_type(result, spec.dtype) for result, spec in zip(results, specs, strict=True)]
-    return [_varying_as(arrays, result) for result in results]
-
-
-def _as_bits(array: Any) -> Any:
-    unsigned = UNSIGNED[array.itemsize]
-    return array.astype(unsigned) if array.dtype == bool else jax.lax.bitcast_convert_type(array, unsigned)

@@ -10,24 +10,22 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from ..._core.arguments import Shape
-from ..._core.dtypes import stored
 from ..._core.keys import Key, Rng, take_key
 from ..._core.operation import Call, describe, require_out_fits
 from ..._core.splits import Axes, Split
-from ..library import arrays_in, converted
-from ..pieces import through_parts, with_totals
+from ..pieces import arrays_in, converted, through_parts, with_totals
 from . import LIBRARY, spec_of
 from . import apply as apply_locally
 from . import require_writable as require_writable_locally
 from .gradients import needs_gradient, with_gradient
 
-__all__ = ["LIBRARY", "apply", "library_of", "local_shard", "one_key", "require_writable", "spec_of"]
+__all__ = ["LIBRARY", "apply", "local_shard", "one_key", "require_readable", "require_writable", "spec_of"]
 
 # Every process group carries these, where gloo has neither float8 nor int16.
 _CARRIERS = {1: torch.int8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
 
 
-def library_of(name: str, tensor: Any) -> NoReturn:
+def require_readable(name: str, tensor: Any) -> NoReturn:
     raise TypeError(f"{name} cannot be a DTensor here: pass {name}.full_tensor(), or merge each rank's own result")
 
 
@@ -169,7 +167,7 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
         if not isinstance(out, DTensor):
             raise TypeError("out must be a DTensor when an input is one")
         require_writable("out", out)
-        require_out_fits(spec_of("out", out), specs[0], stored(specs[0].dtype))
+        require_out_fits(spec_of("out", out), specs[0])
     if call.rng is None and call.stream is not None:
         call = call.changed(rng=one_key(None, tensors[0]))
     if differentiable and needs_gradient(arrays_in(call, torch.Tensor)):

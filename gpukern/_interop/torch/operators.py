@@ -12,29 +12,45 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._core.dtypes import SIGNED, stored
-from ..._core.keys import Key
+from ..._core.dtypes import SIGNED
+from ..._core.keys import Key, Rng, frozen_in_a_graph, is_replayable
 from ..._core.operation import KEY_STEP, OPS, Call, Op, describe, require_out_fits
 from ..._core.tracing import torch_is_recording
 from ...backends import HOST, backend_for
 from .. import batching
-from ..library import converted
-from ..site import Listed, untyped
-from .tensors import put_views, require_writable, spec_of, torch_dtype, view
+from ..kinds import Listed, layout_of
+from ..pieces import converted
+from .memory import NoMemory, has_memory, spec_of, torch_dtype
 
 _LIBRARY = torch.library.Library("gpukern", "DEF")
 _FIELDS = ("arrays", "static", "stream", "offset", "full_shape", "check", "piece", "batch")
 Tensors = Sequence[Any]
 
 
-def are_watched() -> bool:
-    """Whether a mode, a transform or a tracer has to see the call."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._functorch.peek_interpreter_stack()
-        or torch._C._is_tracing()
-        or (torch._C._len_torch_function_stack() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
-    )
+def _is_readable(tensor: Any) -> bool:
+    return has_memory(tensor) and not (torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch_is_recording())
+
+
+def require_readable(name: str, tensor: Any) -> None:
+    if not _is_readable(tensor):
+        raise NoMemory(name)
+    layout_of(name, tensor)
+
+
+def require_writable(name: str, tensor: Any) -> None:
+    spec_of(name, tensor)
+    if _is_readable(tensor):
+        layout_of(name, tensor)
+    axes = zip(tensor.stride(), tensor.shape, strict=True)
+    if any(stride == 0 and length > 1 for stride, length in axes) and tensor.numel():
+        raise ValueError(f"{name} is a broadcast view, whose elements share memory")
+
+
+def require_replayable(rng: Rng, tensors: Sequence[Any]) -> None:
+    """For a call that takes its key before it is prepared, where it would be refused the same."""
+    is_on_a_gpu = any(tensor.is_cuda and has_memory(tensor) for tensor in tensors)
+    if not is_replayable(rng) and is_on_a_gpu and torch.cuda.is_current_stream_capturing():
+        raise frozen_in_a_graph(rng)
 
 
 def _encoded(call: Call) -> tuple[list[Any], list[Any], list[Any], str]:
@@ -86,10 +102,7 @@ def _empty_results(call: Call, like: Any) -> list[Any]:
 
 def _run(call: Call, like: Any) -> list[Any]:
     results = _empty_results(call, like)
-    with put_views(call, [like]).scope():
-        # With no other array, this says where the call runs.
-        call.arrays["the device"] = view("a result", like)
-        batching.execute(call, [untyped(view("a result", result)) for result in results])
+    batching.execute(call, results)
     return results
 
 
@@ -142,7 +155,7 @@ def _as_tensor(name: str, array: Any) -> Any:
         return (array.long() if name == KEY_STEP and array.itemsize < 8 else array).detach()
     if type(array) is Listed:
         return array
-    plain = HOST.memory.dense(array)
+    plain = HOST.memory.dense(np.asarray(array))
     return torch.tensor(plain.view(SIGNED[plain.itemsize]), device="cpu").view(torch_dtype(plain.dtype))
 
 
@@ -153,7 +166,7 @@ def apply(call: Call, tensors: Tensors) -> list[Any]:
         if not isinstance(out, torch.Tensor):
             raise TypeError("out must be a tensor while the call is traced")
         require_writable("out", out)
-        require_out_fits(spec_of("out", out), results[0], stored(results[0].dtype))
+        require_out_fits(spec_of("out", out), results[0])
     is_mapped = any(map(torch._C._functorch.is_batchedtensor, tensors))
     if is_mapped and call.op.mutates:
         raise TypeError(f"vmap cannot map a call that writes {call.op.mutates[0]} in place")

@@ -1,19 +1,24 @@
 """The only calls into CuPy. The tests' emulator stands in for this file."""
 
 import contextlib
+import ctypes
 import functools
-import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..._core.dtypes import UINT8, UNSIGNED, DType
+from ..._core.shapes import dense_strides, extent
 from .. import qr
-from ..interface import Array
+from ..interface import NO_UPLOAD_IN_A_GRAPH, NO_WAIT_IN_A_GRAPH, Array, Backend, Launch, Memory
 from ..plans.sources import OPTIONS, Module, source
+from ..plans.tuning import GPU
+
+# A kernel's arguments may take 4 KiB, and nearly 32 KiB with a driver and a compiler from this version on.
+_LONG_ARGUMENTS_FROM = (12, 1)
 
 
 @functools.cache
@@ -50,7 +55,11 @@ def is_array(value: object) -> bool:
 
 
 def current_device() -> int:
-    return int(_cupy().cuda.runtime.getDevice())
+    return _cupy().cuda.runtime.getDevice()
+
+
+def device_count() -> int:
+    return int(_cupy().cuda.runtime.getDeviceCount())
 
 
 def pci_bus_id() -> str:
@@ -62,81 +71,23 @@ def from_dlpack(device: int, source: Any) -> Array:
         return _cupy().from_dlpack(source)
 
 
-def view_of(
-    device: int, address: int, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None, owner: Any
-) -> Array:
-    """An array over another library's memory, which it keeps alive through `owner`. `strides` count bytes."""
-    cuda, reach = _cupy().cuda, math.prod(shape) * dtype.itemsize
-    if strides is not None and reach:
-        reach = dtype.itemsize + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
-    if not reach:
-        with cuda.Device(device):
-            return _cupy().ndarray(shape, dtype)
-    return _cupy().ndarray(
-        shape, dtype, cuda.MemoryPointer(cuda.UnownedMemory(address, reach, owner, device), 0), strides
-    )
-
-
-@functools.cache
-def _lent_memory() -> Any:
-    """A class of memory whose owner can be read back."""
-    return type("LentMemory", (_cupy().cuda.UnownedMemory,), {})
-
-
 @functools.lru_cache(maxsize=256)
-def _external(device: int, stream: int) -> Any:
+def external_stream(device: int, handle: int) -> Any:
+    """Another library's stream."""
     with _cupy().cuda.Device(device):
-        return _cupy().cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
-
-
-@contextlib.contextmanager
-def on_stream(device: int, stream: int) -> Iterator[None]:
-    """Works on another library's stream."""
-    with _cupy().cuda.Device(device), _external(device, stream):
-        yield
-
-
-@contextlib.contextmanager
-def borrowing(device: int, stream: int, allocate: Callable[[int, int], tuple[int, Any]]) -> Iterator[None]:
-    """Works on another library's stream and in its memory. `allocate(size, device)` gives an address and its owner."""
-    cuda = _cupy().cuda
-
-    def allocator(size: int) -> Any:
-        current = current_device()
-        address, lender = allocate(size, current)
-        memory = _lent_memory()(address, size, lender, current)
-        memory.lender = lender
-        return cuda.MemoryPointer(memory, 0)
-
-    with cuda.Device(device), _external(device, stream), cuda.using_allocator(allocator):
-        yield
-
-
-def lender_of(array: Array) -> tuple[Any, int]:
-    """The owner of an array that was made while `borrowing`, and the byte of its memory at which the array starts."""
-    return array.data.mem.lender, array.data.ptr - array.data.mem.ptr
-
-
-@contextlib.contextmanager
-def finishing(device: int) -> Iterator[None]:
-    """Works on `device`, and waits for that work at the end."""
-    with _cupy().cuda.Device(device):
-        try:
-            yield
-        finally:
-            _cupy().cuda.get_current_stream().synchronize()
+        return _cupy().cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 _COMPILING: dict[Module, threading.Lock] = {}
 
 
 @functools.cache
-def _kernel(module: Module, name: str) -> Any:
+def _kernel(module: Module, name: str, device: int) -> Any:
+    """The function as the current device, `device`, has loaded it."""
     kernel = _cupy().RawKernel(source(module), name, OPTIONS)
     # CuPy keeps a module once it is compiled, but threads that ask at the same time would each compile it.
     with _COMPILING.setdefault(module, threading.Lock()):
-        kernel.compile()
-    return kernel
+        return kernel.kernel
 
 
 def _raw(array: Array) -> Array:
@@ -145,71 +96,98 @@ def _raw(array: Array) -> Array:
 
 
 class CupyRuntime:
-    """One GPU. Work goes to that device's current stream."""
+    """The launches of one GPU, and its arrays. These are made and copied on its current stream."""
 
     def __init__(self, device: int) -> None:
-        self._cupy = _cupy()
-        self._id = device
-        self._current = self._cupy.cuda.runtime.getDevice
+        self._cupy, self._api, self.index = _cupy(), _cupy().cuda.runtime, device
+        self.current_stream = functools.partial(self._cupy.cuda.get_current_stream, device)
         self.place = f"cuda:{device}"
         self.multiprocessors: int = self._device().attributes["MultiProcessorCount"]
+        driver = divmod(self._api.driverGetVersion() // 10, 100)
+        is_recent = min(driver, self._cupy.cuda.nvrtc.getVersion()) >= _LONG_ARGUMENTS_FROM
+        self.parameter_bytes = 32_764 if is_recent else 4096
 
     def _device(self) -> Any:
-        return self._cupy.cuda.Device(self._id)
+        return self._cupy.cuda.Device(self.index)
 
-    def launch(self, module: Module, name: str, blocks: int, threads: int, args: tuple[Any, ...], shared: int) -> None:
-        if self._current() != self._id:
-            with self._device():
-                return self.launch(module, name, blocks, threads, args, shared)
-        _kernel(module, name)((blocks,), (threads,), args, shared_mem=shared)
+    def is_current(self) -> bool:
+        return self._api.getDevice() == self.index
+
+    @contextlib.contextmanager
+    def using(self, stream: Any) -> Iterator[Memory]:
+        with self._device(), stream or contextlib.nullcontext():
+            yield self
+
+    def launcher(self, launch: Launch, formats: Sequence[str]) -> Callable[..., None]:
+        with self._device():
+            return _kernel(launch.module, launch.kernel, self.index)
+
+    def struct_of(self, words: int) -> Callable[[bytes], Any]:
+        # CuPy passes a NumPy array of one element by value. A dtype with fields would take it twice as long.
+        view: Any = np.ndarray
+        return functools.partial(view, (1,), np.dtype(f"V{8 * words}"))
+
+    def zero(self, address: int, size: int, stream: Any) -> None:
+        self._api.memsetAsync(address, 0, size, stream.ptr)
+
+    def copy(self, target: int, source: int, size: int, stream: Any) -> None:
+        self._api.memcpyAsync(target, source, size, self._api.memcpyDeviceToDevice, stream.ptr)
+
+    def capturing(self, stream: Any) -> bool:
+        return self._api.streamIsCapturing(stream.ptr)
+
+    def read_word(self, address: int, stream: Any) -> int:
+        word = ctypes.c_uint64()
+        self._api.memcpyAsync(ctypes.addressof(word), address, 8, self._api.memcpyDeviceToHost, stream.ptr)
+        stream.synchronize()
+        return word.value
+
+    def send(self, target: int, data: bytes, stream: Any) -> None:
+        # CUDA stages memory that is not pinned, so `data` may go when this returns.
+        source = ctypes.cast(data, ctypes.c_void_p).value  # type: ignore[arg-type]
+        self._api.memcpyAsync(target, source, len(data), self._api.memcpyHostToDevice, stream.ptr)
+
+    def bytes_allocator(self, size: int) -> Callable[[], Any]:
+        """Gives a pointer from CuPy's allocator, in half the time of an array."""
+        return functools.partial(self._cupy.cuda.alloc, size)
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
+        """For use while this is the current device."""
+        return functools.partial(self._cupy.ndarray, shape, dtype)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        if self._current() != self._id:
-            with self._device():
-                return self.empty(shape, dtype)
-        return self._cupy.ndarray(shape, dtype)
-
-    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        if self._current() != self._id:
-            with self._device():
-                return self.zeros(shape, dtype)
-        return self._cupy.zeros(shape, dtype)
+        with self._device():
+            return self._cupy.ndarray(shape, dtype)
 
     def upload(self, array: np.ndarray) -> Array:
-        if self.capturing():
-            raise RuntimeError("a list or a host array cannot be used during graph capture: pass a device array")
         with self._device():
+            if self.capturing(self.current_stream()):
+                raise RuntimeError(NO_UPLOAD_IN_A_GRAPH)
             return self._cupy.asarray(_raw(array), blocking=True).view(array.dtype)
 
     def download(self, array: Array) -> np.ndarray:
-        if self.capturing():
-            raise RuntimeError("data cannot be checked during graph capture: pass check=False")
         with self._device():
+            if self.capturing(self.current_stream()):
+                raise RuntimeError(NO_WAIT_IN_A_GRAPH)
+            if self._is_misaligned(array):
+                array, given = self.empty(array.shape, array.dtype), array
+                self.assign(array, given)
             return np.asarray(_raw(array).get()).view(array.dtype)
 
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
-    def capturing(self) -> bool:
-        if self._current() != self._id:
-            with self._device():
-                return self.capturing()
-        return bool(self._cupy.cuda.get_current_stream().is_capturing())
-
-    def is_dense(self, array: Array) -> bool:
-        return bool(array.flags.c_contiguous and array.data.ptr % array.itemsize == 0)
-
-    def dense(self, array: Array) -> Array:
-        if self.is_dense(array):
-            return array
-        copy = self.empty(array.shape, array.dtype)
-        self.assign(copy, array)
-        return copy
+    def view(self, address: int, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None) -> Array:
+        if 0 in shape:
+            return self.empty(shape, dtype)
+        cuda, strides = self._cupy.cuda, strides or dense_strides(shape, dtype.itemsize)
+        start, end = extent(shape, strides, dtype.itemsize)
+        memory = cuda.UnownedMemory(address + start, end - start, None, self.index)
+        return self._cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, -start), strides)
 
     def assign(self, target: Array, source: Array) -> None:
-        misaligned = any(n % a.itemsize for a in (target, source) for n in (a.data.ptr, *a.strides))
         with self._device():
-            if misaligned:
+            if self._is_misaligned(target) or self._is_misaligned(source):
                 self._cupy.copyto(self._bytes(target), self._bytes(source))
             else:
                 self._cupy.copyto(_raw(target), _raw(source))
@@ -222,6 +200,16 @@ class CupyRuntime:
             # cuSOLVER comes with PyTorch or a CUDA toolkit, and not with gpukern's extras.
             return self.upload(qr.orthonormal(np, self.download(matrix), gain, dtype))
 
+    def _is_misaligned(self, array: Array) -> bool:
+        return any(n % array.itemsize for n in (array.data.ptr, *array.strides))
+
     def _bytes(self, array: Array) -> Array:
-        view = self._cupy.ndarray((0,), UINT8, array.data)
-        return self._cupy.lib.stride_tricks.as_strided(view, (*array.shape, array.itemsize), (*array.strides, 1))
+        return self.view(array.data.ptr, (*array.shape, array.itemsize), UINT8, (*array.strides, 1))
+
+
+class CudaBackend(Backend):
+    name, tuned = "cuda", GPU
+    runtime: CupyRuntime
+
+    def __init__(self, device: int) -> None:
+        self.memory = self.runtime = CupyRuntime(device)

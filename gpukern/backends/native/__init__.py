@@ -1,16 +1,17 @@
 """The native backend: the CUDA kernels and launch plans, compiled for the CPU with one thread to a block."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..interface import Backend, Launch, Memory
 from ..numpy import NumpyBackend
-from ..plans import Device
 from ..plans.sources import Module, source
 from ..plans.tuning import CPU
 from .build import library, why_unusable
@@ -21,7 +22,6 @@ __all__ = ["NativeBackend", "why_unusable"]
 _BYTES_FOR_A_THREAD = 2**17
 # From here on a launch may take long, and one more thread costs little, so the caller only watches for Ctrl-C.
 _BYTES_TO_WATCH = 2**23
-_I64, _U64, _F64 = (struct.Struct(code).pack for code in "qQd")
 # launch.h's `Python`.
 _PYTHON = (ctypes.c_void_p * 3)(
     *(
@@ -38,25 +38,9 @@ def _launcher(module: Module, name: str) -> Callable[..., bool]:
     return _Launch(("launch", library(source(module), name)))
 
 
-def _packed(values: tuple[Any, ...]) -> tuple[bytes, int]:
-    """A kernel's parameters one after another, and the bytes of the arrays among them."""
-    parts, size = [], 0
-    for value in values:
-        if type(value) is int:
-            parts.append(_I64(value))
-        elif type(value) is float:
-            parts.append(_F64(value))
-        elif type(value) is np.uint64:
-            parts.append(_U64(value))
-        elif value.dtype.names:
-            parts.append(value.tobytes())
-        else:
-            parts.append(_U64(value.ctypes.data))
-            size += value.nbytes
-    return b"".join(parts), size
-
-
 class CpuRuntime:
+    parameter_bytes = 2**15
+
     @property
     def multiprocessors(self) -> int:
         """The threads to use."""
@@ -65,24 +49,49 @@ class CpuRuntime:
             return min(int(wanted), 256)
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-    def launch(self, module: Module, name: str, blocks: int, threads: int, args: tuple[Any, ...], shared: int) -> None:
-        # Indexing a NumPy array gives a scalar, where a kernel expects a pointer.
-        if np.float64 in map(type, args):
-            args = tuple([np.asarray(value) if type(value) is np.float64 else value for value in args])
-        packed, size = _packed(args)
-        workers = (
-            1 if size < _BYTES_FOR_A_THREAD else min(self.multiprocessors, blocks, 1 + size // _BYTES_FOR_A_THREAD)
-        )
-        if not _launcher(module, name)(packed, blocks, workers, shared, size >= _BYTES_TO_WATCH, _PYTHON):
-            raise MemoryError(f"no memory is left for the scratch of {name}")
+    def launcher(self, launch: Launch, formats: Sequence[str]) -> Callable[..., None]:
+        run, pack = _launcher(launch.module, launch.kernel), struct.Struct("".join(formats)).pack
+        blocks = launch.blocks
+        worth_starting = min(blocks, 1 + launch.bytes_reached // _BYTES_FOR_A_THREAD)
+        watch = launch.bytes_reached >= _BYTES_TO_WATCH
+
+        def start(grid: Any, block: Any, args: tuple[Any, ...], shared: int, stream: None) -> None:
+            workers = 1 if worth_starting == 1 else min(self.multiprocessors, worth_starting)
+            if not run(pack(*args), blocks, workers, shared, watch, _PYTHON):
+                raise MemoryError(f"no memory is left for the scratch of {launch.kernel}")
+
+        return start
+
+    def struct_of(self, words: int) -> Callable[[bytes], bytes]:
+        return bytes
+
+    def zero(self, address: int, size: int, stream: None) -> None:
+        ctypes.memset(address, 0, size)
+
+    def copy(self, target: int, source: int, size: int, stream: None) -> None:
+        ctypes.memmove(target, source, size)
+
+    def capturing(self, stream: None) -> bool:
+        return False
+
+    def read_word(self, address: int, stream: None) -> int:
+        return ctypes.c_uint64.from_address(address).value
+
+    def send(self, target: int, data: bytes, stream: None) -> None:
+        ctypes.memmove(target, data, len(data))
+
+    def current_stream(self) -> None:
+        return None
+
+    def allocator(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], np.ndarray]:
+        return functools.partial(np.empty, shape, dtype)
+
+    def is_current(self) -> bool:
+        return True
+
+    def using(self, stream: None) -> contextlib.AbstractContextManager[Memory]:
+        return contextlib.nullcontext(NumpyBackend.memory)
 
 
-class NativeBackend(Device):
-    tuned = CPU
-
-    def __init__(self) -> None:
-        super().__init__("native", CpuRuntime(), NumpyBackend.memory)
-
-    def reaching(self, table: np.ndarray, size: int) -> np.ndarray:
-        # The runtime judges from the arguments' sizes how many threads are worth starting.
-        return np.broadcast_to(table.reshape(-1)[:1], max(size // table.itemsize, 1))
+class NativeBackend(Backend):
+    name, memory, runtime, tuned = "native", NumpyBackend.memory, CpuRuntime(), CPU

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.dtypes import E4M3, E8M0, FLOAT16, FLOAT32, FLOAT64, UINT64
-from ..interface import AdamwOptions, BlockFormat, Stream, Trained
+from ..._core.dtypes import E4M3, E8M0, FLOAT16, FLOAT32, UINT64
+from ..interface import AdamwOptions, BlockFormat, Operand, Stream, Trained
 from .backend import reference
 from .blocks import encode_blocks
 from .chunks import CHUNK, runs
@@ -124,12 +124,12 @@ def _power(base: float, exponent: int) -> np.float64:
     return result
 
 
-def _factors(options: AdamwOptions, step: int) -> _Factors:
-    lr, betas = float(options.lr), (options.beta1, options.beta2)
-    c1, c2 = (1 - _power(beta, step) for beta in betas)
+def _factors(options: AdamwOptions, grad_scale: float) -> _Factors:
+    lr, betas = options.lr, (options.beta1, options.beta2)
+    c1, c2 = (1 - _power(beta, options.step) for beta in betas)
     rates, decay = (1 - beta for beta in betas), -lr * options.weight_decay
     return _Factors(
-        *np.array([float(options.grad_scale), *rates, options.eps, -lr / c1, decay, 1 / np.sqrt(c2)], FLOAT32)
+        *np.array([options.sign * grad_scale, *rates, options.eps, -lr / c1, decay, 1 / np.sqrt(c2)], FLOAT32)
     )
 
 
@@ -164,18 +164,26 @@ def _batches(parameters: Sequence[Trained]) -> Iterator[list[_Segment]]:
 
 
 @reference
-def adamw_step(parameters: Sequence[Trained], options: AdamwOptions, stream: Stream) -> None:
-    """Updates each parameter and its moments in place. A step below 1 makes its parameter NaN."""
-    if float(options.skip) != 0:
+def adamw_step(parameters: Sequence[Trained], grad_scale: Operand, skip: Operand, stream: Stream, counts: bool) -> None:
+    """Updates each parameter and its moments in place. A step below 1 makes its parameter NaN.
+
+    Each has a seed of its own, in place of the stream's. With `counts`, each step is a float64 array of those taken so
+    far, and goes up by 1.
+    """
+    if float(skip) != 0:
         return
-    steps = convert(np.asarray(options.step), FLOAT64)
     alike: dict[tuple[Any, ...], list[Trained]] = {}
     for trained in parameters:
-        given = float(steps[trained.place] if steps.ndim else steps)
+        given = float(trained.options.step) + counts
+        step = int(min(given, 2**63)) if given >= 1 else 0
+        options = trained.options._replace(step=step, lr=float(trained.options.lr))
         dtypes = (array.dtype for array in (trained.param, trained.grad, trained.exp_avg, trained.exp_avg_sq))
-        alike.setdefault((int(min(given, 2**63)) if given >= 1 else 0, *dtypes), []).append(trained)
-    for (step, *_), members in alike.items():
-        seed, tag = words(stream, np.array([step], UINT64), 0).view(UINT64)[0].tolist()
-        factors = _factors(options, step)
+        alike.setdefault((options, *dtypes), []).append(trained)
+    for (options, *_), members in alike.items():
+        name = words(stream._replace(seed=options.seed), np.array([options.step], UINT64), 0)
+        seed, tag = name.view(UINT64)[0].tolist()
+        factors = _factors(options, float(grad_scale))
         for segments in _batches(members):
             _step_batch(_Batch(segments, Stream(seed, tag, 0)), factors, members[0].exp_avg_scales is not None)
+    for trained in parameters if counts else ():
+        trained.options.step[...] += 1

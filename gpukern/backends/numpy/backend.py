@@ -5,15 +5,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..interface import Backend, Origin, Stream
+from ..interface import Backend, Computer, Origin, Stream
 from .memory import HostMemory
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class NumpyBackend(Backend):
+class NumpyBackend(Backend, Computer):
     name = "numpy"
-    memory = HostMemory()
+    memory: HostMemory = HostMemory()
 
     def elementwise(self, file: str, out: np.ndarray, stream: Stream | None, origin: Origin, **operands: Any) -> None:
         """Fills `out` by the reference that has the name of the kernel's `file`. Such an operation needs no plan."""

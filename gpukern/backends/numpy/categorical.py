@@ -1,18 +1,17 @@
 """Draws with replacement, as in categorical.cu, which explains them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ..._core.dtypes import UINT64, wide
+from .. import interface
 from ..interface import Stream
+from ..tables import BAD_TILE, EMPTY_TILE, PEAK_BIT, TILE
 from .backend import reference
 from .chunks import CHUNK, indices, pad_columns, slices
 from .formats import convert
 from .philox import multiply_high, words
-
-TILE, _PEAK_BIT = 1024, 51
-_EMPTY_TILE = -4096
 
 
 def _bit_length(x: np.ndarray) -> np.ndarray:
@@ -21,7 +20,7 @@ def _bit_length(x: np.ndarray) -> np.ndarray:
 
 
 def _fixed_weights(tiles: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    shift = np.where(exponents == _EMPTY_TILE, 0, _PEAK_BIT - exponents)[..., None]
+    shift = np.where(exponents == EMPTY_TILE, 0, PEAK_BIT - exponents)[..., None]
     one = tiles.dtype.type(1)
     scaled = tiles * np.ldexp(one, shift >> 1)
     scaled *= np.ldexp(one, shift - (shift >> 1))
@@ -60,7 +59,7 @@ class Tables:
         width = min(length, TILE)
         self._tiles = pad_columns(convert(weights, wide(weights.dtype)), width).reshape(-1, width)
         peaks = self._tiles.max(1)
-        self._exponents = np.where(peaks > 0, np.frexp(peaks)[1] - 1, _EMPTY_TILE)
+        self._exponents = np.where(peaks > 0, np.frexp(peaks)[1] - 1, EMPTY_TILE)
         peaks = peaks.reshape(rows, -1).max(1)
         self.valid = (peaks > 0) & (peaks < np.inf) & (self._tiles.reshape(rows, -1).min(1) >= 0)
         fixed = _fixed_weights(self._tiles, self._exponents)
@@ -69,6 +68,15 @@ class Tables:
         self._running = fixed.cumsum(1, out=fixed) if 2 * draws >= self._tile_sums.shape[1] else None
         if self._running is not None:
             del self._tiles
+
+    def write(self, tables: interface.Tables) -> None:
+        """Its guides send each search through the whole tile."""
+        assert self._running is not None
+        running, valid = self._running.reshape(*tables.tile_sums.shape, -1), self.valid[:, None]
+        tables.running[..., : running.shape[2]], tables.running[..., running.shape[2] :] = running, running[..., -1:]
+        tables.guides[...] = (tables.running.shape[2] - 1) << 16
+        tables.tile_sums[...], tables.masses[..., 0] = self._tile_sums * valid, running[..., -1] * valid
+        tables.masses[..., 1] = np.where(valid, self._exponents.reshape(len(running), -1), BAD_TILE)
 
     def draw(self, rows: np.ndarray, tile_word: np.ndarray, category_word: np.ndarray) -> np.ndarray:
         tile = _search(self._tile_sums, rows, tile_word)
@@ -82,24 +90,34 @@ def _batches(weights: np.ndarray, draws: int) -> Iterator[tuple[slice, Tables]]:
     return ((batch, Tables(weights[batch], draws)) for batch in slices(len(weights), 8 * CHUNK // weights.shape[1]))
 
 
-@reference
-def prepare_draws(weights: np.ndarray) -> list[tuple[slice, Tables]]:
-    """Tables that share no memory with `weights`."""
-    return list(_batches(weights, weights.shape[1]))
+def _draw(out: np.ndarray, draw: Callable[..., np.ndarray], stream: Stream, first_row: int, first_draw: int) -> None:
+    flat = out.reshape(-1)
+    for piece in slices(flat.size):
+        row, place = np.divmod(indices(piece.start, piece.stop - piece.start), out.shape[1])
+        halves = words(stream, row + np.uint64(first_row), place + first_draw).view(UINT64)
+        flat[piece] = draw(row.astype(np.int64), halves[:, 0], halves[:, 1])
 
 
 @reference
-def draw_prepared(
-    out: np.ndarray, batches: Iterable[tuple[slice, Tables]], stream: Stream, first_row: int, first_draw: int
-) -> None:
-    for batch, tables in batches:
-        flat = out[batch].reshape(-1)
-        for piece in slices(flat.size):
-            row, draw = np.divmod(indices(piece.start, piece.stop - piece.start), out.shape[1])
-            halves = words(stream, row + np.uint64(first_row + batch.start), draw + first_draw).view(UINT64)
-            flat[piece] = tables.draw(row.astype(np.int64), halves[:, 0], halves[:, 1])
+def prepare_draws(tables: interface.Tables, weights: np.ndarray) -> None:
+    for batch, prepared in _batches(weights, weights.shape[1]):
+        prepared.write(interface.Tables(*(array[batch] for array in tables)))
+
+
+@reference
+def draw_prepared(out: np.ndarray, tables: interface.Tables, stream: Stream, first_row: int, first_draw: int) -> None:
+    _, tiles, width = tables.running.shape
+    totals = tables.tile_sums[:, -1] if tiles > 1 else tables.masses[:, 0, 0]
+
+    def draw(rows: np.ndarray, tile_word: np.ndarray, category_word: np.ndarray) -> np.ndarray:
+        tile = _search(tables.tile_sums, rows, tile_word)
+        category = _search(tables.running.reshape(-1, width), rows * tiles + tile, category_word)
+        return np.where(totals[rows] != 0, tile * TILE + category, -1)
+
+    _draw(out, draw, stream, first_row, first_draw)
 
 
 @reference
 def draw_with_replacement(out: np.ndarray, weights: np.ndarray, stream: Stream, first_row: int) -> None:
-    draw_prepared(out, _batches(weights, out.shape[1]), stream, first_row, 0)
+    for batch, prepared in _batches(weights, out.shape[1]):
+        _draw(out[batch], prepared.draw, stream, first_row + batch.start, 0)

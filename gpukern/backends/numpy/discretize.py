@@ -26,6 +26,12 @@ def gradient_maxima(gradients: np.ndarray, hessians: np.ndarray) -> np.ndarray:
     return maxima
 
 
+@reference
+def find_bad_maxima(maxima: np.ndarray, limits: tuple[Operand, Operand]) -> int | None:
+    """The first of the three `maxima` that is beyond its limit, or whose limit is not finite. The last must be 0."""
+    return next((i for i, limit in enumerate((*limits, 0)) if not maxima[i] <= float(limit) < math.inf), None)
+
+
 class Quantizer:
     def __init__(self, maximum: Operand, levels: int) -> None:
         maximum = float(maximum)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from .. import qr
 from ..interface import Origin, Shard
 from .backend import reference
 from .chunks import CHUNK, runs
 from .formats import convert
+from .memory import HostMemory
 
 
 @reference
@@ -30,3 +32,9 @@ def bilinear(out: np.ndarray, height: int, width: int, origin: Origin) -> None:
         source = flat[: min(done, flat.size - done, first.size * CHUNK)]
         flat[done : done + source.size] = source
         done += source.size
+
+
+@reference
+def orthonormalize(out: np.ndarray, noise: np.ndarray, whole: tuple[int, ...], gain: float, origin: Origin) -> None:
+    """Fills a shard of `gain` times the Q of the matrix `noise`, which is seen with the shape `whole`."""
+    qr.fill_shard(HostMemory(), out, noise, origin.first if isinstance(origin, Shard) else origin, whole, gain)

@@ -26,8 +26,10 @@ def _count(mask: np.ndarray) -> np.ndarray | int:
 
 @reference
 def tally(x: np.ndarray, bins: int) -> Tally:
-    """Parts that together count x[outer, channels, inner], which is not empty."""
+    """Parts that together count x[outer, channels, inner]."""
     channels = x.shape[1]
+    if not x.size:
+        return Tally(*(array[None] for array in empty_tally(channels, bins)))
     x = x.reshape(1, 1, -1) if channels == 1 else x
     counts, extremes = empty_tally(channels, bins)
     for some, values in _pieces(x):

@@ -2,21 +2,26 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.dtypes import E4M3, UINT64, DType
-from ..interface import AdamwOptions, Shard, Stream, Trained
-from .device import Device, ceil_div, operand, plan, stream_arguments
+from ..interface import Operand, Shard, Stream, Trained
+from .device import NULL, Device, ceil_div, plan, stream_arguments
 from .sources import Module, module
+from .stand_ins import Struct, number_kind
 
-# The 64-bit words of `Arrays` and `Job` in adamw.cuh, and the first's word for the gradient.
-_ARRAYS_WORDS, _JOB_WORDS, _GRAD_WORD = 13, 19, 1
-# The Arrays that fit in a kernel's arguments: 4 KiB, or 32 KiB from CUDA 12.1 on.
-_SHORT_LIST, _LONG_LIST = 36, 312
+# The 64-bit words of `Entry` in adamw_prepare.cu, and of `Job` in adamw.cuh.
+_ENTRY_WORDS, _JOB_WORDS = 23, 19
+# The arguments of a kernel may take 4 KiB on any driver. Those beside its list take less than the second figure.
+_LEAST_PARAMETER_BYTES, _OTHER_BYTES = 4096, 128
+_COUNTS_CAPACITY = (_LEAST_PARAMETER_BYTES - _OTHER_BYTES) // 8
 _MX_BLOCK = 32
 _NOISE_GROUP = 8
+_DTYPES = ("float64", "float32", "float16", "bfloat16", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
+# As Scalar::Kind in adamw_prepare.cu.
+_SCALAR_KINDS: dict[Any, int] = {kind: code for code, kind in enumerate((float, int, *map(np.dtype, _DTYPES)))}
 
 
 class _Pass(NamedTuple):
@@ -25,20 +30,6 @@ class _Pass(NamedTuple):
     stop_job: int
     chunks: int
     bytes: int
-
-
-class AdamwTable(NamedTuple):
-    """It holds addresses alone, so it serves again only while the arrays stay where they are."""
-
-    words: np.ndarray
-    passes: list[_Pass]
-    # For each job: which of the parameters it belongs to, and its gradient's distance from that one's start.
-    owners: np.ndarray
-    grad_offsets: np.ndarray
-
-    def move_grads(self, addresses: Sequence[int]) -> None:
-        """Takes one address for each parameter, of a dense gradient of the same dtype as before."""
-        self.words[:, _GRAD_WORD] = np.array(addresses, UINT64)[self.owners] + self.grad_offsets
 
 
 class _Rows(NamedTuple):
@@ -59,7 +50,9 @@ def _rows_of(trained: Trained) -> Iterator[_Rows]:
     width = pitch
     if trained.exp_avg.size != trained.param.size:
         width, padded = trained.param.shape[-1], trained.exp_avg.shape[-1]
-        spans, pitch = ((pitch // padded, padded), *spans) if pitch > padded else spans, padded
+        if pitch > padded:
+            spans = ((pitch // padded, padded), *spans)
+        pitch = padded
     (count, stride), *outer = spans or [(1, 0)]
     starts = itertools.product(*[range(0, length * step, step) for length, step in reversed(outer)])
     for job, distances in enumerate(starts):
@@ -72,74 +65,76 @@ def _dtypes(trained: Trained) -> tuple[DType, ...]:
     return trained.param.dtype, trained.grad.dtype, *moments
 
 
-def _addresses(device: Device, trained: Trained, rows: _Rows) -> list[int]:
-    address, values, positions = device.memory.address, rows.skipped * rows.width, rows.skipped * rows.pitch
+def _addresses(trained: Trained, rows: _Rows) -> list[Any]:
+    values, positions = rows.skipped * rows.width, rows.skipped * rows.pitch
     return [
-        *(address(array) + values * array.itemsize for array in (trained.param, trained.grad)),
-        *(address(array) + positions * array.itemsize for array in (trained.exp_avg, trained.exp_avg_sq)),
+        *(array.reshape(-1)[values:] for array in (trained.param, trained.grad)),
+        *(array.reshape(-1)[positions:] for array in (trained.exp_avg, trained.exp_avg_sq)),
         *(
-            0 if array is None else address(array) + positions // _MX_BLOCK
+            NULL if array is None else array.reshape(-1)[positions // _MX_BLOCK :]
             for array in (trained.exp_avg_scales, trained.exp_avg_sq_scales)
         ),
     ]
 
 
-@plan
-def adamw_table(device: Device, parameters: Sequence[Trained]) -> AdamwTable:
+def _scalar(value: Operand) -> Struct:
+    return Struct((value, _SCALAR_KINDS[number_kind(value) or value.dtype]))
+
+
+def _entries_and_passes(device: Device, parameters: Sequence[Trained]) -> tuple[list[list[Any]], list[_Pass]]:
     run, chunk_runs = device.tuned["ROUNDING_RUN"], device.tuned["ADAMW_CHUNK_RUNS"]
-    by_dtypes: dict[tuple[DType, ...], list[int]] = {}
-    for index, trained in enumerate(parameters):
+    by_dtypes: dict[tuple[DType, ...], list[Trained]] = {}
+    for trained in parameters:
         if trained.param.size:
-            by_dtypes.setdefault(_dtypes(trained), []).append(index)
-    jobs: list[list[int]] = []
-    passes, owners, grad_offsets = [], [], []
+            by_dtypes.setdefault(_dtypes(trained), []).append(trained)
+    entries: list[list[Any]] = []
+    passes = []
     for dtypes, members in by_dtypes.items():
-        first_job, chunks, values = len(jobs), 0, 0
-        for index in members:
-            trained = parameters[index]
-            values += trained.param.size
+        first_job, chunks = len(entries), 0
+        for trained in members:
+            step, lr, *numbers = trained.options
             for rows in _rows_of(trained):
                 lead = _NOISE_GROUP - 1 if (rows.first | rows.stride) % _NOISE_GROUP else 0
                 runs_across = ceil_div(lead + rows.pitch, run)
                 geometry = rows.height, rows.width, rows.first, rows.stride, runs_across, chunks, trained.place
-                jobs.append([*_addresses(device, trained, rows), *geometry])
-                owners.append(index)
-                grad_offsets.append(rows.skipped * rows.width * trained.grad.itemsize)
+                entries.append([*_addresses(trained, rows), *geometry, *_scalar(step), *_scalar(lr), *numbers])
                 chunks += ceil_div(rows.height * runs_across, chunk_runs)
         kernels = module(
             "rounding/adamw_step", PARAM=dtypes[0], GRAD=dtypes[1], EXP_AVG=dtypes[2], EXP_AVG_SQ=dtypes[3]
         )
         # All but the gradient are read and written.
-        moved = values * (2 * sum(dtype.itemsize for dtype in dtypes) - dtypes[1].itemsize)
-        passes.append(_Pass(kernels, first_job, len(jobs), chunks, moved))
-    words = np.array(jobs, UINT64).reshape(-1, _ARRAYS_WORDS)
-    return AdamwTable(words, passes, np.array(owners, np.intp), np.array(grad_offsets, UINT64))
+        bytes_each = 2 * sum(dtype.itemsize for dtype in dtypes) - dtypes[1].itemsize
+        moved = bytes_each * sum(trained.param.size for trained in members)
+        passes.append(_Pass(kernels, first_job, len(entries), chunks, moved))
+    return entries, passes
+
+
+def _list_of(words: Sequence[Any], length: int) -> Struct:
+    return Struct((*words, *[0] * (length - len(words))))
 
 
 @plan
-def adamw_step_from_table(device: Device, table: AdamwTable, options: AdamwOptions, stream: Stream) -> None:
-    count = len(table.words)
-    capacity = _SHORT_LIST if count <= _SHORT_LIST else _LONG_LIST
-    step_shape = getattr(options.step, "shape", ())
-    step_type, step = operand(device.memory, options.step, step_shape)
-    types, scalars = zip(*[operand(device.memory, value, ()) for value in options[1:4]], strict=True)
-    kernels = module(
-        "rounding/adamw_prepare", CAPACITY=capacity, STEP=step_type, LR=types[0], GRAD_SCALE=types[1], SKIP=types[2]
+def adamw_step(
+    device: Device, parameters: Sequence[Trained], grad_scale: Operand, skip: Operand, stream: Stream, counts: bool
+) -> None:
+    entries, passes = _entries_and_passes(device, parameters)
+    short, long = (
+        (size - _OTHER_BYTES) // (8 * _ENTRY_WORDS) for size in (_LEAST_PARAMETER_BYTES, device.runtime.parameter_bytes)
     )
-    jobs = device.memory.empty((count, _JOB_WORDS), UINT64)
-    shared = (step, len(step_shape), *scalars, *options[4:], *stream_arguments(stream))
-    for first in range(0, count, capacity):
-        words = table.words[first : first + capacity]
-        listed = np.zeros(1, [("arrays", UINT64, (capacity, _ARRAYS_WORDS))])
-        listed["arrays"][0, : len(words)] = words
-        device.launch(kernels, "adamw_prepare", device.blocks_for(len(words)), jobs, first, listed, len(words), *shared)
-    for own in table.passes:
+    capacity = short if len(entries) <= short else long
+    kernels = module("rounding/adamw_prepare", CAPACITY=capacity, COUNTS_CAPACITY=_COUNTS_CAPACITY)
+    jobs = device.memory.empty((len(entries), _JOB_WORDS), UINT64)
+    shared = (float(counts), _scalar(grad_scale), _scalar(skip), *stream_arguments(stream)[1:])
+    for first in range(0, len(entries), capacity):
+        some = entries[first : first + capacity]
+        listed = _list_of(list(itertools.chain(*some)), capacity * _ENTRY_WORDS)
+        device.launch(kernels, "adamw_prepare", device.blocks_for(len(some)), jobs[first:], listed, len(some), *shared)
+    for own in passes:
         grid = device.blocks_for(own.chunks * device.block)
-        device.launch(
-            own.kernels, "adamw_step", grid, device.reaching(jobs, own.bytes), own.first_job, own.stop_job, own.chunks
-        )
-
-
-@plan
-def adamw_step(device: Device, parameters: Sequence[Trained], options: AdamwOptions, stream: Stream) -> None:
-    adamw_step_from_table(device, adamw_table(device, parameters), options, stream)
+        device.launch(own.kernels, "adamw_step", grid, jobs, own.first_job, own.stop_job, own.chunks, reach=own.bytes)
+    # Those kernels reach the arrays through `jobs`, and one may be a dense copy.
+    device.memory.keep([array for trained in parameters for array in trained[3:]])
+    for first in range(0, len(parameters) if counts else 0, _COUNTS_CAPACITY):
+        steps = [trained.options.step for trained in parameters[first : first + _COUNTS_CAPACITY]]
+        listed = _list_of(steps, _COUNTS_CAPACITY)
+        device.launch(kernels, "count_steps", device.blocks_for(len(steps)), listed, len(steps), _scalar(skip))

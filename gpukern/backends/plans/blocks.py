@@ -43,7 +43,7 @@ def _quantize(
     from_peak = format.scale == E4M3 and global_scale is None
     if global_scale is None:
         global_scale = finite_peak(device, x, format) if from_peak else 1.0
-    global_type, given = operand(device.memory, global_scale, ())
+    global_type, given = operand(global_scale, ())
     origin_type, start = placement(origin)
     lines = lines_of(x.shape, format, origin)
     kernels = module(
@@ -102,7 +102,7 @@ def fake_quantize_blocks(
 def dequantize_blocks(
     device: Device, out: Array, codes: Array, scales: Array, format: BlockFormat, global_scale: Operand
 ) -> None:
-    global_type, given = operand(device.memory, global_scale, ())
+    global_type, given = operand(global_scale, ())
     lines = lines_of(out.shape, format)
     kernels = module("rounding/dequantize_blocks", **_format_macros(format, lines), OUT=out.dtype, GLOBAL=global_type)
     grid = _grid(device, lines, "DEQUANTIZE_STRIP")

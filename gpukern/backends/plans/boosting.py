@@ -1,4 +1,4 @@
-"""Launch plans for discretize.cu, histogram_bits.cu, feature_histograms.cu, leaf_sums.cu and leaf_outputs.cu."""
+"""Launch plans for the kernels of boosted trees."""
 
 from collections.abc import Sequence
 
@@ -58,6 +58,13 @@ def gradient_maxima(device: Device, gradients: Array, hessians: Array) -> Array:
 
 
 @plan
+def find_bad_maxima(device: Device, maxima: Array, limits: tuple[Operand, Operand]) -> None:
+    types, given = zip(*(operand(limit, ()) for limit in limits), strict=True)
+    kernels = module("boosting/check_maxima", GRADIENT_MAX=types[0], HESSIAN_MAX=types[1])
+    device.first_bad(kernels, "check_maxima", 1, 1, maxima, *given)
+
+
+@plan
 def discretize(
     device: Device,
     packed: Array,
@@ -69,7 +76,7 @@ def discretize(
     stream: Stream | None,
     origin: Origin,
 ) -> Array:
-    types, limits = zip(*(operand(device.memory, maximum, ()) for maximum in maxima), strict=True)
+    types, limits = zip(*(operand(maximum, ()) for maximum in maxima), strict=True)
     scales, count = device.memory.empty((2,), FLOAT64), gradients.size
     keys = stream_arguments(stream)
     args = (packed, scales, gradients, hessians, count, placement(origin)[1], *limits, bins, *keys)

@@ -5,6 +5,7 @@ from ..binning import estimate_margin
 from ..interface import Array
 from .device import NULL, WIDE_BLOCK, Device, ceil_div, plan, row_batches, shared_if_fits
 from .sources import module
+from .stand_ins import derived
 from .tuning import HISTOGRAM_BLOCKS_PER_MULTIPROCESSOR, HISTOGRAM_LEAST_ITEMS
 
 # As in entropy.cu, where they fix the bits.
@@ -14,7 +15,8 @@ _MOMENTS, _CHUNK = 7, 32
 @plan
 def histogram(device: Device, x: Array, bins: int, low: float, high: float) -> tuple[Array, Array]:
     counts, edges = device.memory.zeros((bins,), INT64), device.memory.empty((bins + 1,), FLOAT64)
-    density, margin = bins / (high - low), estimate_margin(x.dtype, bins, low, high)
+    density = derived(float, lambda low, high: bins / (high - low), low, high)
+    margin = derived(float, estimate_margin, x.dtype, bins, low, high)
     shared = shared_if_fits(4 * (bins + device.tuned["SPARE_COUNTERS"]))
     blocks = ceil_div(x.size + bins, HISTOGRAM_LEAST_ITEMS * WIDE_BLOCK)
     if blocks > 1:

@@ -1,5 +1,7 @@
 """Launch plans for checks.cu."""
 
+import numpy as np
+
 from ..._core.dtypes import INT64
 from ..interface import Array
 from .device import Device, ceil_div, plan, power_of_two_from
@@ -7,11 +9,22 @@ from .sources import module
 from .tuning import CHECK_SEGMENT
 
 
+def _lies_within(values: np.ndarray, low: float, high: float) -> bool:
+    """A list is checked where it came from, with no wait. A NaN is both its least and its greatest."""
+    return not values.size or (
+        low <= float(values.item(values.argmin())) and float(values.item(values.argmax())) <= high
+    )
+
+
 @plan
-def find_outside(device: Device, values: Array, low: float, high: float) -> int | None:
+def find_outside(device: Device, values: Array, low: float, high: float) -> None:
+    if values.on_host:
+        bounds = map(device.memory.constant, (low, high))
+        device.memory.require(device.memory.call(_lies_within, values.on_host, *bounds))
+        return
     kernels = module("common/checks", IN=values.dtype, TEAM=device.warp)
     args = (values, values.size, float(low), float(high))
-    return device.first_bad(kernels, "find_outside", values.size, device.tuned["CHECK_RUN"], *args)
+    device.first_bad(kernels, "find_outside", values.size, device.tuned["CHECK_RUN"], *args)
 
 
 @plan

@@ -1,70 +1,67 @@
 """What the launch plans share.
 
-Every kernel parameter is 64 bits wide, so arguments need no wrapping: an array is a pointer, an int an
-i64, a float an f64, and a `numpy.uint64` a u64 or a null pointer.
+A plan runs once for each signature, on stand-ins. It may branch on shapes, dtypes and static options, and never on a
+number, an address or data. Every kernel parameter is 64 bits wide, or a `Struct` of such: an array is a pointer, an int
+an i64 or a u64, and a float an f64.
 """
 
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar
 
-import numpy as np
-
-from ..._core.dtypes import UINT64
-from ..interface import Array, Backend, Memory, Operand, Origin, Shard, Stream
-from .sources import C_TYPES, Module
+from ..interface import Backend, Computer, Launch, Module, Operand, Origin, Runtime, Shard, Stream
+from .recording import Recording, slots_in
+from .sources import C_TYPES
+from .stand_ins import Struct, number_kind
 from .tuning import BLOCKS_PER_MULTIPROCESSOR, GPU, SCRATCH_BYTES
 
 BLOCK, WIDE_BLOCK, WARP = GPU["BLOCK"], GPU["WIDE_BLOCK"], GPU["WARP"]
-NULL = np.uint64(0)
+NULL: Any = 0
 # The shared memory that a block gets on every GPU without asking.
 SHARED_BYTES = 48 * 1024
 
 
-class Runtime(Protocol):
-    @property
-    def multiprocessors(self) -> int: ...
-
-    def launch(
-        self, module: Module, name: str, blocks: int, threads: int, args: tuple[Any, ...], shared: int
-    ) -> None: ...
-
-
-class Device(Backend):
-    """A backend that runs the kernels, through a runtime."""
+class Device(Computer):
+    """Records the launches of a backend that has a runtime."""
 
     blocks_per_multiprocessor = BLOCKS_PER_MULTIPROCESSOR
-    # The integers of tuning.cuh, as this device's kernels see them.
-    tuned = GPU
+    memory: Recording
 
-    def __init__(self, name: str, runtime: Runtime, memory: Memory | None = None) -> None:
-        self.name, self.runtime = name, runtime
-        self.memory = memory or cast(Memory, runtime)
+    def __init__(self, backend: Backend) -> None:
+        assert backend.runtime
+        self.runtime: Runtime = backend.runtime
+        self.memory, self.tuned = Recording(backend.runtime), backend.tuned
         self.block, self.warp, self.groups = self.tuned["BLOCK"], self.tuned["WARP"], self.tuned["GROUPS"]
 
     def launch(
-        self, module: Module, kernel: str, blocks: int, *args: Any, threads: int = BLOCK, shared: int = 0
+        self,
+        module: Module,
+        kernel: str,
+        blocks: int,
+        *args: Any,
+        threads: int = BLOCK,
+        shared: int = 0,
+        reach: int = 0,
     ) -> None:
+        """`reach` counts the bytes that the kernel finds through a table of addresses."""
         # CuPy would turn a grid of 0 into 1.
         if blocks:
-            self.runtime.launch(module, kernel, blocks, threads, args, shared)
+            reach += sum(array.nbytes for array in slots_in([arg for arg in args if type(arg) is not Struct]))
+            self.memory.launch(Launch(module, kernel, blocks, threads, shared, reach), args)
 
     def blocks_for(self, threads: int) -> int:
         """The grid of a kernel that loops over work for `threads` threads."""
         blocks, each = ceil_div(threads, self.block), self.blocks_per_multiprocessor
         return blocks if blocks <= each else min(blocks, self.runtime.multiprocessors * each)
 
-    def reaching(self, table: Array, size: int) -> Array:
-        """The argument for a table of addresses, through which a kernel reaches `size` bytes."""
-        return table
+    def first_bad(self, module: Module, kernel: str, count: int, run: int, *args: Any) -> None:
+        """Launches a check of `count` items, whose first argument is the status word.
 
-    def first_bad(self, module: Module, kernel: str, count: int, run: int, *args: Any) -> int | None:
-        """Runs a kernel whose status word ends as `count` minus the first bad position, and waits for it."""
-        status = self.memory.zeros((), UINT64)
-        self.launch(module, kernel, self.blocks_for(ceil_div(count, run)), status, *args)
-        from_end = int(self.memory.download(status))
-        return count - from_end if from_end else None
+        The plan goes on as if they were good. When they are not, the reference is asked for the message.
+        """
+        if count:
+            self.launch(module, kernel, self.blocks_for(ceil_div(count, run)), self.memory.status(), *args)
 
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -96,17 +93,13 @@ def row_batches(rows: int, bytes_each: int) -> list[slice]:
 
 def stream_arguments(stream: Stream | None) -> tuple[Any, ...]:
     seed, tag, step = stream or (0, 0, 0)
-    if type(step) is int:
-        return np.uint64(seed), np.uint64(tag), np.uint64(step), NULL
-    return np.uint64(seed), np.uint64(tag), NULL, step
+    return (seed, tag, step, NULL) if number_kind(step) else (seed, tag, 0, step)
 
 
-def operand(memory: Memory, value: Operand, shape: tuple[int, ...]) -> tuple[str, Any]:
+def operand(value: Operand, shape: tuple[int, ...]) -> tuple[str, Any]:
     """The C++ type and the argument with which access.cuh reads `value`, broadcast to `shape`."""
-    if type(value) is float:
-        return "f64", value
-    if type(value) is int:
-        return "i64", value
+    if kind := number_kind(value):
+        return "f64" if kind is float else "i64", value
     element = C_TYPES[value.dtype]
     if value.size == math.prod(shape):
         return f"const {element}*", value
@@ -120,15 +113,11 @@ def operand(memory: Memory, value: Operand, shape: tuple[int, ...]) -> tuple[str
             spans.append([repeat, length, stride])
         repeat, stride = repeat * whole, stride * length
     spans = spans or [[2**31, 1, 1]]  # one value: a long repeat, which a GPU still divides by in 32 bits
-    return f"Broadcast<{element}, {len(spans)}>", _struct(memory.address(value), *itertools.chain(*spans))
+    return f"Broadcast<{element}, {len(spans)}>", Struct((value, *itertools.chain(*spans)))
 
 
 def placement(origin: Origin) -> tuple[str, Any]:
     """The C++ type and the argument with which for_each_run walks a shard."""
     if isinstance(origin, Shard):
-        return f"Shard<{len(origin.spans)}>", _struct(origin.first, origin.width, *itertools.chain(*origin.spans))
-    return "u64", np.uint64(origin)
-
-
-def _struct(*words: int) -> np.ndarray:
-    return np.array(words, UINT64).view([("words", UINT64, (len(words),))])
+        return f"Shard<{len(origin.spans)}>", Struct((origin.first, origin.width, *itertools.chain(*origin.spans)))
+    return "u64", origin

@@ -1,7 +1,5 @@
 """Launch plans for dirichlet.cu."""
 
-import numpy as np
-
 from ..._core.dtypes import UINT64, DType
 from ..interface import Array, Stream
 from .device import Device, ceil_div, plan, power_of_two_from, row_batches, stream_arguments
@@ -20,7 +18,7 @@ def dirichlet(
     kernels = module(
         "random/dirichlet", IN=alpha.dtype, OUT=out.dtype, REAL=precision, LOG=int(log), TEAM=team, RUN=run
     )
-    position = (np.uint64(first_row), *stream_arguments(stream))
+    position = (first_row, *stream_arguments(stream))
     if length <= segment:
         shared = ceil_div(runs, team) * device.block * run * precision.itemsize
         args = (out, alpha, rows, alpha.shape[0], length, *position)

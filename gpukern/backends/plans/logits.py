@@ -29,9 +29,9 @@ def logit_peaks(device: Device, logits: Logits) -> Array:
 
 
 @plan
-def find_bad_row(device: Device, peaks: Array) -> int | None:
+def find_bad_row(device: Device, peaks: Array) -> None:
     kernels = kernels_for("logit_peaks", Logits(np.empty(0, f"f{peaks.itemsize}")))
-    return device.first_bad(kernels, "find_bad_row", peaks.shape[0], 1, peaks, *peaks.shape)
+    device.first_bad(kernels, "find_bad_row", peaks.shape[0], 1, peaks, *peaks.shape)
 
 
 class _Rows:

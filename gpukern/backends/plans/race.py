@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..._core.dtypes import UINT64
 from ..interface import Array, Stream
 from . import tuning
@@ -47,7 +45,7 @@ class _Race:
     def __init__(self, device: Device, out: Array, weights: Array, stream: Stream, first_row: int) -> None:
         self.device, self.out, self.weights = device, out, weights
         (self.rows, self.length), self.draws = weights.shape, out.shape[1]
-        self.noise = (np.uint64(first_row), *stream_arguments(stream))
+        self.noise = (first_row, *stream_arguments(stream))
 
     def launch(self, file: str, kernel: str, blocks: int, *args: Any, runners: int = 0) -> None:
         kernels = module(f"random/{file}", IN=self.weights.dtype)

@@ -27,9 +27,9 @@ def stochastic_add(
     device: Device, out: Array, x: Array, update: Operand, alpha: Operand, beta: Operand, stream: Stream, origin: Origin
 ) -> None:
     origin_type, start = placement(origin)
-    update_type, update = operand(device.memory, update, x.shape)
-    alpha_type, alpha = operand(device.memory, alpha, ())
-    beta_type, beta = operand(device.memory, beta, ())
+    update_type, update = operand(update, x.shape)
+    alpha_type, alpha = operand(alpha, ())
+    beta_type, beta = operand(beta, ())
     kernels = module(
         "rounding/stochastic_add", OUT=x.dtype, ORIGIN=origin_type, UPDATE=update_type, ALPHA=alpha_type, BETA=beta_type
     )
@@ -38,8 +38,8 @@ def stochastic_add(
 
 
 def _linear_operands(device: Device, scale: Operand, zero: Operand, like: Array) -> tuple[dict[str, str], Any, Any]:
-    scale_type, scale = operand(device.memory, scale, like.shape)
-    zero_type, zero = operand(device.memory, zero, like.shape)
+    scale_type, scale = operand(scale, like.shape)
+    zero_type, zero = operand(zero, like.shape)
     return {"SCALE": scale_type, "ZERO": zero_type}, scale, zero
 
 

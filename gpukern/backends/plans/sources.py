@@ -3,11 +3,11 @@
 import functools
 import re
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from ..._core.dtypes import BFLOAT16, E2M1, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
+from ..interface import Module as Module
 
 _PACKAGE = Path(__file__).parents[2]
 # The wheel carries the folder inside the package; a checkout has it beside.
@@ -21,9 +21,6 @@ C_TYPES: dict[DType, str] = {
     E5M2: "e5m2",
     E2M1: "e2m1",
 }
-
-# A .cu file's name, and the macros that specialize it.
-Module: TypeAlias = tuple[str, tuple[tuple[str, DType | str | int], ...]]
 
 
 def module(file: str, **macros: DType | str | int) -> Module:

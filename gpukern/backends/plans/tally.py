@@ -8,9 +8,17 @@ from .sources import module
 from .tuning import TALLY_LEAST_VALUES_PER_BIN
 
 
+def _empty_parts(device: Device, channels: int, bins: int) -> Tally:
+    extremes = device.memory.empty((1, channels, 2), FLOAT64)
+    device.extremes(extremes[0], device.memory.empty((0, channels, 0), FLOAT64))
+    return Tally(device.memory.zeros((1, channels, bins + 2), UINT32), extremes)
+
+
 @plan
 def tally(device: Device, x: Array, bins: int) -> Tally:
     outer, channels, inner = x.shape
+    if not x.size:
+        return _empty_parts(device, channels, bins)
     if channels == 1:
         outer, inner = 1, x.size
     shared = shared_if_fits(4 * (bins + device.tuned["SPARE_COUNTERS"]))
