@@ -8,20 +8,11 @@ import gpukern as gk
 from gpukern.rounding import dequantize, stochastic_add, stochastic_round
 from tests.calls import ROWWISE, VECTOR, positive
 from tests.interop.frameworks import CASES, LEAVES, G, H, X, arrays_of, expected, from_torch, import_jax, to_torch
+from tests.interop.gpu import assert_tensors
+from tests.interop.gpu import to_cuda as put
 from tests.support import BFLOAT16, assert_same_bits, reference
 
 pytestmark = pytest.mark.gpu
-
-
-def put(array):
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return to_torch(array, "cuda")
-
-
-def assert_tensors(tensors, arrays):
-    assert all(tensor.is_cuda for tensor in tensors)
-    assert_same_bits([from_torch(tensor) for tensor in tensors], arrays)
 
 
 def work(x, index, step):
@@ -40,6 +31,40 @@ def work(x, index, step):
 @pytest.mark.parametrize("name", CASES)
 def test_tensors_give_tensors_with_numpys_bits(name):
     assert_tensors(arrays_of(CASES[name](put)), expected(name))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_result_is_a_view_only_where_it_is_on_the_cpu(name):
+    """Autograd forbids writing into a view that a custom function returned."""
+    for on_cuda, on_cpu in zip(arrays_of(CASES[name](put)), arrays_of(reference(CASES[name], to_torch)), strict=True):
+        assert on_cuda._base is None or on_cpu._base is not None
+
+
+DRAWS = {
+    "Gamma": lambda a: gk.torch.Gamma(a, a, rng=1).rsample(),
+    "Gamma's logarithms": lambda a: gk.torch.Gamma(a, a, rng=1).log_rsample(),
+    "Beta": lambda a: gk.torch.Beta(a, a * 2, rng=1).rsample(),
+    "Dirichlet": lambda a: gk.torch.Dirichlet(a, rng=1).rsample(),
+    "gamma": lambda a: gk.random.gamma(a, rng=1, differentiable=True),
+    "beta": lambda a: gk.random.beta(a, 2.0, rng=1, differentiable=True),
+    "fake_quantize": lambda a: gk.rounding.fake_quantize(a, "int8", 0.03),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_differentiable_result_may_be_changed_in_place_as_on_the_cpu(name):
+    def run(put):
+        a = put(X[:2]).requires_grad_()
+        clamped = DRAWS[name](a).clamp_(min=0.1)
+        try:
+            return clamped, *torch.autograd.grad(clamped.sum(), a)
+        except RuntimeError as error:
+            # A gradient that is worked out from the result is lost with it, as that of PyTorch's `exp` is.
+            if "modified by an inplace operation" not in str(error):
+                raise
+            return (clamped,)
+
+    torch.testing.assert_close(run(put), reference(run, to_torch), check_device=False)
 
 
 def test_work_runs_on_pytorchs_current_stream():
@@ -166,3 +191,24 @@ def test_jax_arrays_give_jax_arrays_with_numpys_bits(name):
         results = arrays_of(CASES[name](jax.device_put))
     assert {result.device.platform for result in results} == {"gpu"}
     assert_same_bits(results, expected(name))
+
+
+@pytest.mark.not_on_the_mock("XLA's kernels are machine code")
+@pytest.mark.parametrize("name", ["round to bfloat16", "gamma", "token", "mxfp8"])
+def test_an_eager_jax_call_takes_its_results_from_xla(name):
+    import cupy
+
+    jax, pool = import_jax(), cupy.cuda.MemoryPool()
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    # XLA runs a call on a thread of its own, which `using_allocator` would not reach.
+    before = cupy.cuda.get_allocator()
+    cupy.cuda.set_allocator(pool.malloc)
+    try:
+        with jax.enable_x64(True):
+            results = jax.block_until_ready(arrays_of(CASES[name](jax.device_put)))
+    finally:
+        cupy.cuda.set_allocator(before)
+    assert_same_bits(results, expected(name))
+    # The others may need scratch.
+    assert pool.total_bytes() == 0 if name == "round to bfloat16" else pool.used_bytes() == 0

@@ -1,4 +1,4 @@
-"""The benchmark of host time."""
+"""Each call of the benchmark of host time waits and uploads no more than its target. Its time is never tested."""
 
 import json
 
@@ -6,8 +6,26 @@ import pytest
 
 from bench import host_time
 from tests import mock_cuda
+from tests.mock_cuda import cost
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.mock_only
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, id=row.title, marks=[pytest.mark.frameworks] * (row.kind == "tensor"))
+        for row in host_time.ROWS
+    ],
+)
+def test_waits_and_uploads(row):
+    if row.kind == "tensor" and not host_time.has_cuda_tensors():
+        pytest.skip("this PyTorch has no CUDA")
+    counts = cost.counts(host_time.call_of(row))
+    assert counts.launches > 0
+    assert counts.waits <= row.most_waits
+    assert counts.uploads <= row.most_uploads
 
 
 def test_the_benchmark_says_where_it_ran_and_what_it_missed(tmp_path, capsys, monkeypatch):
