@@ -237,7 +237,7 @@ class Histogram:
             self._is_in_graph = True
         arrays = dict.fromkeys(ADD_TO_TALLY.inputs) | more | (own._asdict() if self._channels else {})
         static = {"axis": self._axis, "bins": self._bins, "nonfinite": self._nonfinite}
-        in_place = self._is_in_graph and own.counts is self._tally.counts
+        in_place = self._is_in_graph and self._channels and own.counts is self._tally.counts
         results = apply(ADD_IN_PLACE if in_place else ADD_TO_TALLY, arrays, static, check=check)
         self._tally = Tally(*results or own)
         return self
