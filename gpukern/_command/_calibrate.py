@@ -17,7 +17,6 @@ from .._core.files import reading, require_distinct, staged
 from ..backends import backend, use_backend
 from ..calibration import Histogram
 from ..calibration._streaming import METHODS
-from ..onnx._report import clipped_shares
 from . import _plot
 from ._arrays import Stored, add_dtype_argument, find, groups_in
 from ._pool import Pool
@@ -183,8 +182,12 @@ def _rows(
         rows[i] |= {"methods": {}} if facts["count"][i] else {"min": None, "max": None, "methods": {}}
     for method in methods:
         # A tensor whose values were all skipped shows a count of 0, and JSON has no NaN.
-        thresholds = np.nan_to_num(together.threshold(method, **search))
-        for row, threshold, share in zip(rows, thresholds, clipped_shares(together, thresholds), strict=True):
+        thresholds = np.where(together.count > 0, together.threshold(method, **search, check=False), 0)
+        for row, threshold, share in zip(rows, thresholds, together._clipped(thresholds), strict=True):
+            if math.isnan(threshold):
+                cause = f"{max(-row['min'], row['max']):g} is too far above the rest to find a threshold by {method}"
+                advice = "if it is a mask or a fill value, save it as inf and use --skip-nonfinite"
+                raise ValueError(f"{_label(row)}: {cause}; {advice}, or else choose another --method")
             # Any scale serves a tensor of zeros, but 0 would be divided by.
             scale = float(threshold) / (2 ** (search["bits"] - 1) - 1) or 1.0
             row["methods"][method] = {"threshold": float(threshold), "scale": scale, "clipped": float(share)}

@@ -118,6 +118,26 @@ def _stream(axis: int | None, start: Any, x: Any) -> Any:
     return histogram.counts, [histogram.threshold(m, bits=4, percentile=99, max_clipped=0.1) for m in methods]
 
 
+def _with_outlier(size: float) -> np.ndarray:
+    result = signed(24, 128, octaves=12)
+    result[5, 7] = size
+    return result
+
+
+def _in_fine_bins(x: Any) -> Any:
+    search = {"bins": 256, "bits": 4, "percentile": 90, "max_clipped": 0.01}
+    return [calibration.calibrate(x, method, **search) for method in ("percentile", "entropy")]
+
+
+def _below_fine_bins(x: Any) -> Any:
+    """The least squared error clips the outlier, once the other values are many enough."""
+    histogram = calibration.Histogram(bins=256).update(x[:5])
+    for _ in range(30):
+        histogram.merge(histogram)
+    squared = histogram.update(x[5:6, 7:8] * 2.0**-84).threshold("mse", bits=4)
+    return squared, calibration.calibrate(x, percentile=90, bins=256)
+
+
 def _int8_by_column(x: Any) -> Any:
     return rounding.quantize(x, calibration.scale(calibration.calibrate(x, "max", axis=-1)), axis=-1)
 
@@ -374,6 +394,8 @@ EXAMPLES = [
         for method in ("mse", "entropy")
     ],
     Example("by channel", partial(calibration.calibrate, axis=0, percentile=90, bins=64), _MATRIX),
+    Example("an outlier", _in_fine_bins, _with_outlier(2**20)),
+    Example("a far outlier", _below_fine_bins, _with_outlier(2.0**100), needs="state"),
     Example("extremes", lambda x: [calibration.extremes(x, axis) for axis in (None, 0, 1)], _MATRIX),
     Example("int8 by column", _int8_by_column, _MATRIX),
     # Boosting

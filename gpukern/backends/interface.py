@@ -105,7 +105,7 @@ class Law(NamedTuple):
 class Tally(NamedTuple):
     """The state of a streaming histogram, as tally.cuh describes it. Parts of one have a leading axis more."""
 
-    counts: Array  # (channels, bins + 2): the bins, the zeros and the skipped values
+    counts: Array  # (channels, width): the fine bins, the bins, the zeros and the skipped values
     extremes: Array  # (channels, 2) float64: the least and the greatest value
 
 

@@ -10,11 +10,12 @@ from .._core.operation import ARRAY, Args, Op, Spec
 from .._core.splits import Reduce
 from .._interop import apply, is_array, lazily_on_host, outside_graphs, traceable
 from .._interop.groups import failing_together
+from ..backends.binning import RowLayout
 from ..backends.interface import Array, Computer, Origin
 from ._extremes import by_channel, channels_shape, optional_axis
 from ._search import bin_count, search_of
 from ._streaming import Histogram
-from ._tallies import TALLY, THRESHOLDS, counted
+from ._tallies import TALLY, THRESHOLDS, counted, require_resolved
 
 # One array's channels are counted a few at a time, so that their histograms take this much, or a quarter of the array.
 _HISTOGRAM_BYTES = 2**21
@@ -22,7 +23,8 @@ _FEWEST_BINS = 16
 
 
 def _finish(args: Args, counts: Any, extremes: Any) -> list[Any]:
-    return apply(THRESHOLDS, {"counts": counts, "extremes": extremes}, {"search": args.search, "one": False})
+    static = {"search": args.search, "one": False}
+    return apply(THRESHOLDS, {"counts": counts, "extremes": extremes}, static, check=args.check)
 
 
 def _infer(args: Args) -> list[Spec]:
@@ -34,10 +36,20 @@ def _infer(args: Args) -> list[Spec]:
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     x, memory, thresholds = args.x.reshape(by_channel(args.x.shape, args.axis)), backend.memory, results[0].reshape(-1)
-    step = max(1, max(_HISTOGRAM_BYTES, x.nbytes // 4) // (8 * args.bins))
+    cost, _, share = args.search
+    # If not one value may be clipped, the threshold is the largest magnitude, whatever the bins.
+    may_clip = cost is not None or x.shape[0] * x.shape[2] * share >= 1
+    bins = args.bins if may_clip else _FEWEST_BINS
+    step = max(1, max(_HISTOGRAM_BYTES, x.nbytes // 4) // (8 * RowLayout(bins).width))
     for first in range(0, x.shape[1], step):
-        tally = backend.merge_tallies(None, counted(backend, memory.dense(x[:, first : first + step]), args))
-        memory.assign(thresholds[first : first + step], backend.thresholds(tally, *args.search))
+        some = memory.dense(x[:, first : first + step])
+        tally = backend.merge_tallies(None, counted(backend, some, bins, args))
+        found = backend.thresholds(tally, *args.search)
+        if cost is None and may_clip:
+            backend.deep_percentiles(found, some, bins, share)
+        elif cost == "entropy" and args.check:
+            require_resolved(backend, found, tally, results[0].shape, first)
+        memory.assign(thresholds[first : first + step], found)
 
 
 CALIBRATE = Op("calibrate", {"x": ARRAY}, _infer, _run, Reduce("x", through=(TALLY, _finish)))
@@ -71,7 +83,7 @@ def calibrate(
         static = {"axis": axis, "bins": _FEWEST_BINS if method == "max" else bins, "nonfinite": nonfinite}
         return lazily_on_host(apply(CALIBRATE, {"x": data}, static | {"search": search}, check=check)[0])
     return _of_batches(Histogram(axis, bins, nonfinite), [data] if is_one else data, group, check).threshold(
-        method, **options
+        method, **options, check=check
     )
 
 

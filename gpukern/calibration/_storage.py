@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.binning import bin_exponents, peaks_of
+from ..backends.binning import RowLayout, bin_exponents, peaks_of
 from ..backends.interface import Tally
+from ._search import bin_count
 
 FORMAT_VERSION = 1
 _FIELDS = {"bins": "i", "axis": "i", "nonfinite": "U", "counts": "i", "extremes": "f"}
@@ -14,7 +15,8 @@ _FIELDS = {"bins": "i", "axis": "i", "nonfinite": "U", "counts": "i", "extremes"
 
 def to_arrays(axis: int | None, bins: int, nonfinite: str, tally: Tally) -> dict[str, Any]:
     settings = {"axis": np.array([] if axis is None else [axis], np.int64), "bins": bins, "nonfinite": nonfinite}
-    return {"gpukern_histogram": FORMAT_VERSION, **settings, **tally._asdict()}
+    fine, counts = np.split(tally.counts, [RowLayout(bins).fine], 1)
+    return {"gpukern_histogram": FORMAT_VERSION, **settings, "counts": counts, "extremes": tally.extremes, "fine": fine}
 
 
 def from_arrays(arrays: Mapping[str, Any]) -> tuple[Any, Any, Any, Tally]:
@@ -33,7 +35,20 @@ def from_arrays(arrays: Mapping[str, Any]) -> tuple[Any, Any, Any, Tally]:
     shaped = (tally.counts.shape, tally.extremes.shape) == ((channels, bins + 2), (channels, 2))
     if not (shaped and (axis is not None or channels <= 1) and _is_consistent(tally, bins)):
         raise ValueError("the histogram's counts and extremes do not fit each other")
-    return axis, bins, fields["nonfinite"].item(), tally
+    counts = np.concatenate([_fine_counts(arrays, tally, RowLayout(bin_count(bins))), tally.counts], 1)
+    return axis, bins, fields["nonfinite"].item(), Tally(counts, tally.extremes)
+
+
+def _fine_counts(arrays: Mapping[str, Any], tally: Tally, layout: RowLayout) -> np.ndarray:
+    """Older files have none. The fine bins then hold less than the bins do, and no threshold is taken from them."""
+    shape = (len(tally.counts), layout.fine)
+    fine = np.asarray(arrays["fine"]) if "fine" in arrays else np.zeros(shape, np.int64)
+    is_sound = (
+        fine.dtype.kind == "i" and fine.shape == shape and (fine >= 0).all() and (fine.sum(1, float) < 2**60).all()
+    )
+    if not (is_sound and (layout.in_split_bins(fine.astype(np.int64)) <= tally.counts[:, : layout.split]).all()):
+        raise ValueError("the histogram's fine bins do not fit its counts")
+    return fine.astype(np.int64)
 
 
 def _is_consistent(tally: Tally, bins: int) -> bool:

@@ -22,7 +22,7 @@ from .._interop import (
 )
 from .._interop.groups import add_up, default_group, gather
 from ..backends import HOST
-from ..backends.binning import bin_exponents, empty_tally
+from ..backends.binning import RowLayout, bin_exponents, empty_tally, peaks_of
 from ..backends.interface import Array, Cost, Tally
 from . import _storage as storage
 from ._extremes import by_channel, optional_axis
@@ -36,8 +36,11 @@ class Histogram:
 
     `bins`, a power of two from 16 to 65,536, cut the magnitudes up to the least power of two above the largest.
     When that grows, bins merge in pairs, so any order, split or merge of the same values gives an equal (`==`)
-    histogram. Exact zeros are counted apart and move no threshold. NaN and inf are errors, or with
-    `nonfinite="skip"` are counted apart. `axis` keeps a histogram for each channel.
+    histogram. The first bins are also counted in finer ones, which keep a threshold within 3% though an outlier
+    is 10**11 times as large; under 4,096 `bins`, the 3% grows in proportion.
+
+    Exact zeros are counted apart and move no threshold. NaN and inf are errors, or with `nonfinite="skip"` are
+    counted apart. `axis` keeps a histogram for each channel.
 
     The counts live with the latest batch, on its device. The properties copy to the host, and have one value
     for each channel if there is an `axis`. It pickles. Give each thread its own, and merge them.
@@ -124,21 +127,29 @@ class Histogram:
 
     @outside_graphs
     def threshold(
-        self, method: str = "percentile", *, bits: int = 8, percentile: float = 99.999, max_clipped: float = 1e-5
+        self,
+        method: str = "percentile",
+        *,
+        bits: int = 8,
+        percentile: float = 99.999,
+        max_clipped: float = 1e-5,
+        check: bool = True,
     ) -> Array:
         """The float64 magnitude at which to clip, for signed codes of `bits` bits: a bin's edge, or the largest
         magnitude if that is less. All zeros give 0, and a channel whose values were all skipped NaN.
 
         `"max"` clips nothing. `"percentile"` keeps that share of the non-zero values. `"mse"` minimizes the
         squared error of the bins' centres. `"entropy"` is `entropy_threshold` on the mirrored bins, among the
-        edges that clip at most the share `max_clipped`. The last two need `bins` >= 2**`bits`. No threshold is
-        finer than a bin, so an outlier thousands of times the rest needs more `bins`, or masking.
+        edges that clip at most the share `max_clipped`. The last two need `bins` >= 2**`bits`. A threshold that
+        lies below even the fine bins is an error, or NaN with `check=False` and in a CUDA graph.
         """
         search = self._search(method, bits, percentile, max_clipped)
         if not self._channels:
             raise ValueError("there are no values to calibrate on")
-        self._is_in_graph |= is_capturing(self._tally.counts)
-        return apply(THRESHOLDS, self._tally._asdict(), {"search": search, "one": self._axis is None})[0]
+        is_captured = is_capturing(self._tally.counts)
+        self._is_in_graph |= is_captured
+        check = arguments.flag("check", check) and not is_captured
+        return apply(THRESHOLDS, self._tally._asdict(), {"search": search, "one": self._axis is None}, check=check)[0]
 
     def _search(
         self, method: str, bits: int = 8, percentile: float = 99.999, max_clipped: float = 1e-5
@@ -148,7 +159,7 @@ class Histogram:
     @property
     def count(self) -> Any:
         """How many values were counted, zeros included."""
-        return self._by_channel(self._read("counts", slice(-1)).sum(1))
+        return self._by_channel(self._read("counts", slice(self._layout.fine, -1)).sum(1))
 
     @property
     def zeros(self) -> Any:
@@ -173,7 +184,7 @@ class Histogram:
     @property
     def counts(self) -> np.ndarray:
         """The non-zero magnitudes in each half-open bin."""
-        return self._by_channel(self._read("counts", slice(-2)))
+        return self._by_channel(self._read("counts", self._layout.of_bins))
 
     @property
     def edges(self) -> np.ndarray:
@@ -210,7 +221,12 @@ class Histogram:
         if not isinstance(other, Histogram):
             return NotImplemented
         same_axes = (self._axis is None) == (other._axis is None)
-        return same_axes and all(map(np.array_equal, self._download(), other._download()))
+        mine, theirs, layout = self._download(), other._download(), self._layout
+        if not (same_axes and self._bins == other._bins and np.array_equal(mine.extremes, theirs.extremes)):
+            return False
+        # An older file has no fine bins to compare.
+        first = 0 if all(map(layout.is_complete, (*mine.counts, *theirs.counts))) else layout.fine
+        return np.array_equal(mine.counts[:, first:], theirs.counts[:, first:])
 
     def __repr__(self) -> str:
         return f"Histogram(axis={self._axis}, bins={self._bins}, nonfinite={self._nonfinite!r})"
@@ -218,6 +234,17 @@ class Histogram:
     @property
     def _channels(self) -> int:
         return int(self._tally.counts.shape[0])
+
+    @property
+    def _layout(self) -> RowLayout:
+        return RowLayout(self._bins)
+
+    def _clipped(self, thresholds: np.ndarray) -> np.ndarray:
+        """For each channel, the share of the non-zero values in the bins and fine bins beyond its threshold."""
+        counts, extremes = self._download()
+        cells, limits = self._layout.cells(counts), np.ldexp(thresholds, -bin_exponents(extremes, self._bins))
+        beyond = (self._layout.cell_edges[:-1] >= limits[:, None]) & (thresholds < peaks_of(extremes))[:, None]
+        return cells.sum(1, where=beyond) / np.maximum(cells.sum(1), 1)
 
     def _require_channels(self, name: str, channels: int) -> None:
         if self._channels not in (0, channels):

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
-from .._core.data_checks import is_set, require_within
+from .._core.arguments import Shape
+from .._core.data_checks import BadData, is_set, require_within
 from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT
 from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.splits import Reduce, Rows, uncut
 from .._interop import apply
+from ..backends.binning import RowLayout, peaks_of
 from ..backends.interface import Array, Computer, Origin, Tally
 from ._extremes import by_channel, channels_shape
 
@@ -15,21 +17,38 @@ _TALLY = {"counts": Input(INTEGERS), "extremes": ARRAY}
 _OPTIONAL = Input(optional=True)
 
 
-def counted(backend: Computer, x: Array, args: Args) -> Tally:
+def counted(backend: Computer, x: Array, bins: int, args: Args) -> Tally:
     """Parts that count x[outer, channels, inner], which is some of `args.x`."""
-    parts = backend.tally(x, args.bins)
+    parts = backend.tally(x, bins)
     if args.check and args.nonfinite == "raise" and is_set(backend, parts.counts[:, :, -1]):
         require_within(backend, "x", args.x, -LARGEST_FLOAT, LARGEST_FLOAT, 'be finite (or use nonfinite="skip")')
     return parts
 
 
+def require_resolved(backend: Computer, thresholds: Array, tally: Tally, shape: Shape, first: int = 0) -> None:
+    """Raises if a threshold lies beyond the fine bins. The tally has the channels of `shape` from `first` on."""
+    if (channel := backend.find_unresolved(thresholds, tally.extremes)) is None:
+        return
+    row, peak = tally.counts[channel], peaks_of(tally.extremes[channel])
+    if RowLayout.of_width(len(row)).is_complete(row):
+        advice = 'if it is a mask or a fill value, make it inf and use nonfinite="skip", or else use method="max"'
+    else:
+        advice = "the histogram was saved without the fine bins that this needs, so count the data again"
+    cause = f"the magnitude {peak:g} is too far above the rest to find the threshold"
+    raise BadData.at(first + channel, shape, cause, "of channel", f": {advice}")
+
+
+def _specs(channels: Shape, bins: int) -> list[Spec]:
+    return [Spec((*channels, RowLayout(bins).width), INT64), Spec((*channels, 2), FLOAT64)]
+
+
 def _infer_tally(args: Args) -> list[Spec]:
-    return [Spec((*channels_shape(args), args.bins + 2), INT64), Spec((*channels_shape(args), 2), FLOAT64)]
+    return _specs(channels_shape(args), args.bins)
 
 
 def _run_tally(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     x = args.x.reshape(by_channel(args.x.shape, args.axis))
-    tally = backend.merge_tallies(None, counted(backend, x, args))
+    tally = backend.merge_tallies(None, counted(backend, x, args.bins, args))
     results[:] = [array.reshape(result.shape) for array, result in zip(tally, results, strict=True)]
 
 
@@ -47,7 +66,12 @@ def _merge(counts: Any, extremes: Any) -> list[Any]:
 
 def _run_thresholds(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     tally = Tally(*(array.reshape(-1, array.shape[-1]) for array in (args.counts, args.extremes)))
-    results[0] = backend.thresholds(tally, *args.search).reshape(results[0].shape)
+    thresholds = backend.thresholds(tally, *args.search)
+    cost, _, share = args.search
+    # The largest magnitude is always known, so it needs no wait.
+    if args.check and (cost or share):
+        require_resolved(backend, thresholds, tally, results[0].shape)
+    results[0] = thresholds.reshape(results[0].shape)
 
 
 TALLY = Op("tally", {"x": ARRAY}, _infer_tally, _run_tally, Reduce("x", merge=_merge), exact=True)
@@ -72,7 +96,7 @@ THRESHOLDS = Op(
 def _parts(backend: Computer, args: Args) -> Tally:
     if args.x is None:
         return Tally(args.more_counts[None], args.more_extremes[None])
-    return counted(backend, args.x.reshape(by_channel(args.x.shape, args.axis)), args)
+    return counted(backend, args.x.reshape(by_channel(args.x.shape, args.axis)), args.bins, args)
 
 
 def _run_add(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
@@ -87,7 +111,7 @@ def _run_add(backend: Computer, results: list[Array], args: Args, stream: None, 
 
 def _infer_add(args: Args) -> list[Spec]:
     channels = args.more_counts.shape[0] if args.x is None else by_channel(args.x.shape, args.axis)[1]
-    return [Spec((channels, args.bins + 2), INT64), Spec((channels, 2), FLOAT64)]
+    return _specs((channels,), args.bins)
 
 
 # A histogram's tally, if it has one, and either the values `x` or another tally.

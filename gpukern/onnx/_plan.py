@@ -1,6 +1,7 @@
 """From a setting for each node and the calibration's statistics to every scale and code of the int8 model."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from ._activations import Statistics
 from ._graph import array_of, is_constant, name_of, operand
 from ._grids import Grid, StoredWeight, smoothing, steps_for_bias, stored_weight, weight_steps
 from ._nodes import CLAMPS, CONVOLUTIONS, Site
-from ._report import TensorRange, clipped_shares
+from ._report import TensorRange
 
 
 class Setting(NamedTuple):
@@ -91,6 +92,9 @@ class Planner:
             return Operand(Grid.over(float(array.min()), float(array.max()), array.dtype, self.symmetric))
         name, room = name_of(x), setting.headroom
         seen, dtype = self._span(setting.method)[name], self.statistics.dtypes[name]
+        if math.isnan(seen.threshold):
+            cause = f"its largest values are too far above the rest to find a threshold by {setting.method}"
+            raise ValueError(f"tensor {name!r}: {cause}; check the data, or exclude node {site.name!r}")
         largest = float(np.finfo(dtype).max)
         low, high = max(seen.low * room, -largest), min(seen.high * room, largest)
         span, multipliers = TensorRange(low, high, seen.threshold * room, seen.clipped), None
@@ -109,7 +113,7 @@ class Planner:
             thresholds = self._thresholds(together, method)
             # A tensor that was always empty has the extremes inf and -inf.
             low, high = np.clip([together.min, together.max], -thresholds, thresholds) + 0.0
-            rows = np.stack([low, high, thresholds, clipped_shares(together, thresholds)], 1).tolist()
+            rows = np.stack([low, high, thresholds, together._clipped(thresholds)], 1).tolist()
             self._spans[method] = {name: TensorRange(*row) for name, row in zip(names, rows, strict=True)}
         return self._spans[method]
 

@@ -41,6 +41,7 @@ class Recipe:
             self.method = "percentile"
 
     def thresholds(self, histogram: Histogram, method: str) -> np.ndarray:
-        found = histogram.threshold(method, percentile=self.percentile, max_clipped=self.max_clipped)
+        """NaN where there is none to be had, which matters only if the tensor is rounded by this method."""
+        found = histogram.threshold(method, percentile=self.percentile, max_clipped=self.max_clipped, check=False)
         # A mask may hold nothing but -inf.
-        return np.nan_to_num(on_host(found))
+        return np.where(histogram.count > 0, on_host(found), 0)

@@ -4,10 +4,7 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._core.files import PathName
-from ..calibration import Histogram
 from ._plot import draw
 
 _NODES_PRINTED = 5
@@ -162,14 +159,6 @@ class Report:
 
 def _counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.items())
-
-
-def clipped_shares(histogram: Histogram, thresholds: np.ndarray) -> np.ndarray:
-    """For each channel, the share of the non-zero values in the bins beyond its threshold."""
-    counts, limits = histogram.counts, thresholds[:, None]
-    peaks = np.maximum(-histogram.min, histogram.max)[:, None]
-    beyond = (histogram.edges[:, :-1] >= limits) & (limits < peaks)
-    return counts.sum(1, where=beyond) / np.maximum(counts.sum(1), 1)
 
 
 Report.__module__ = "gpukern.onnx"

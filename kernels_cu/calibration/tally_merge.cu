@@ -1,4 +1,4 @@
-// Adds parts[segments][channels][bins + 2] to a tally, in place. Defined by the caller: PART.
+// Adds parts[segments][channels][width] to a tally, in place. Defined by the caller: PART.
 #include "calibration/tally.cuh"
 
 // First launch, one block to a channel: the range grows to cover every part.
@@ -14,17 +14,23 @@ KERNEL(BLOCK) widen(u64* counts, Extremes* extremes, const Extremes* part_extrem
     const Extremes all = {team_reduce<BLOCK>(own.least, Min(), scratch), team_reduce<BLOCK>(own.most, Max(), scratch)};
     if (threadIdx.x == 0) extremes[blockIdx.x] = all;
     const int shift = all.exponent() - old.exponent();
-    if (shift && !fresh) fold(counts + blockIdx.x * (bins + 2), (int)bins, shift);
+    const RowLayout layout = RowLayout::of(bins);
+    if (shift && !fresh) fold(counts + (i64)blockIdx.x * layout.width, layout, shift);
 }
 
 // Second launch, one block to a part.
 KERNEL(BLOCK) add_parts(u64* counts, const Extremes* extremes, const PART* parts, const Extremes* part_extremes,
                         i64 channels, i64 bins) {
     const u32 channel = blockIdx.x % (u32)channels;
-    const int shift = lesser(extremes[channel].exponent() - part_extremes[blockIdx.x].exponent(), 31);
+    const int shift = extremes[channel].exponent() - part_extremes[blockIdx.x].exponent();
+    const RowLayout layout = RowLayout::of(bins);
+    counts += (i64)channel * layout.width;
+    parts += (i64)blockIdx.x * layout.width;
 #pragma unroll 4
-    for (int i = threadIdx.x; i < bins + 2; i += BLOCK) {
-        const u64 count = parts[blockIdx.x * (bins + 2) + i];
-        if (count) atomicAdd(counts + channel * (bins + 2) + (i < bins ? i >> shift : i), count);
+    for (int slot = threadIdx.x; slot < layout.width; slot += BLOCK) {
+        const u64 count = parts[slot];
+        const auto add = [&](int home) { atomicAdd(counts + home, count); };
+        if (count && slot < layout.fine + layout.bins) layout.move(slot, shift, add);
+        else if (count) add(slot);
     }
 }

@@ -306,3 +306,14 @@ def test_a_missing_extra_says_what_to_install(capsys, monkeypatch):
     np.save("x.npy", X)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert 'pip install "gpukern[plot]"' in refusal(capsys, "calibrate", "x.npy", "--plot", "x.png")
+
+
+def test_an_outlier_coarsens_no_threshold(tensors, capsys):
+    np.save("x.npy", x := np.append(X, 1e6))
+    words = ["--method=percentile", "--method=entropy", "--percentile=99", "--max-clipped=0.01"]
+    found = tensors("x.npy", *words)[0]["methods"]
+    assert found["percentile"]["threshold"] == pytest.approx(np.percentile(abs(x), 99), rel=0.03)
+    assert found["percentile"]["clipped"] == np.mean(abs(x) > found["percentile"]["threshold"])
+    assert found["entropy"]["threshold"] < 2 * abs(X).max()
+    np.save("x.npy", np.append(X, 1e30))
+    assert "x.npy: 1e+30 is too far above the rest" in refusal(capsys, "calibrate", "x.npy", *words)

@@ -30,6 +30,8 @@ def train(put, rows, group):
         boosting.leaf_outputs(g, h, leaves, 6, l1=0.5, group=group),
         histogram.threshold(percentile=90),
         calibration.calibrate(g, "mse", bins=256, group=group),
+        # It lies in the fine bins.
+        calibration.calibrate(g, percentile=0.5, group=group),
     ]
     return sharded, shared, histogram
 

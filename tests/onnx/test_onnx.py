@@ -341,3 +341,16 @@ def test_a_quantized_model_is_refused(tmp_path, out):
     gk.onnx.quantize(layer(), rows(), out)
     with pytest.raises(ValueError, match="quantized already"):
         gk.onnx.quantize(out, rows(), tmp_path / "twice.onnx")
+
+
+@pytest.mark.filterwarnings("ignore:output 'y' is poor")
+def test_an_outlier_coarsens_no_threshold(out):
+    batches = rows()
+    batches[0]["x"][0, 0] = 1e6
+    exact = np.percentile(np.abs([batch["x"] for batch in batches]), 99.9, method="inverted_cdf")
+    assert gk.onnx.calibrate(layer(), batches)["x"].threshold(percentile=99.9) == pytest.approx(exact, rel=0.03)
+    found = gk.onnx.quantize(layer(), batches, out, percentile=99.9).tensors["x"]
+    assert (found.threshold, found.clipped) == (pytest.approx(exact, rel=0.03), 3 / 3200)
+    batches[0]["x"][0, 0] = 1e15
+    with pytest.raises(ValueError, match="tensor 'x': its largest values are too far above the rest"):
+        gk.onnx.quantize(layer(), batches, out, percentile=99.9)

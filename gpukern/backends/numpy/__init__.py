@@ -23,6 +23,7 @@ from . import (  # noqa: F401
     race,
     rounding,
     tally,
+    tally_fine,
     thresholds,
 )
 from .backend import NumpyBackend

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._core.dtypes import wide
-from ..binning import bin_exponents, empty_tally
+from ..binning import FINE_OCTAVES, RowLayout, bin_exponents, empty_tally, peaks_of
 from ..interface import Tally
 from .backend import reference
 from .chunks import CHUNK, slices
@@ -24,6 +24,23 @@ def _count(mask: np.ndarray) -> np.ndarray | int:
     return int(np.count_nonzero(mask)) if mask.shape[1] == 1 else mask.sum((0, 2))
 
 
+def _fine_bins(places: np.ndarray, layout: RowLayout) -> np.ndarray:
+    """Of magnitudes in bins. They go on past the last fine bin, and below the first."""
+    limits = np.finfo(places.dtype)
+    keys = places.view(f"i{places.itemsize}") >> (limits.nmant - layout.split_bits)
+    keys -= (limits.maxexp - 1 + layout.split_bits - FINE_OCTAVES) << layout.split_bits
+    return keys
+
+
+def _slots(places: np.ndarray, layout: RowLayout) -> np.ndarray:
+    """The fine bin, or from bin `split` on, the bin. As a sum, since NumPy is slow to choose between two arrays."""
+    slots = _fine_bins(places, layout)
+    np.clip(slots, 0, layout.fine, out=slots)
+    bins = places.astype(slots.dtype)
+    bins *= bins >= layout.split
+    return np.add(slots, bins, dtype=np.intp)
+
+
 @reference
 def tally(x: np.ndarray, bins: int) -> Tally:
     """Parts that together count x[outer, channels, inner]."""
@@ -31,7 +48,7 @@ def tally(x: np.ndarray, bins: int) -> Tally:
     if not x.size:
         return Tally(*(array[None] for array in empty_tally(channels, bins)))
     x = x.reshape(1, 1, -1) if channels == 1 else x
-    counts, extremes = empty_tally(channels, bins)
+    (counts, extremes), layout = empty_tally(channels, bins), RowLayout(bins)
     for some, values in _pieces(x):
         least, most = values.min((0, 2)), values.max((0, 2))
         if not (np.isfinite(least).all() and np.isfinite(most).all()):
@@ -51,24 +68,32 @@ def tally(x: np.ndarray, bins: int) -> Tally:
             np.nan_to_num(magnitudes, copy=False, posinf=0)
         magnitudes *= factors[0][some]
         magnitudes *= factors[1][some]
-        slots = magnitudes.astype(np.intp)
+        slots = _slots(magnitudes, layout)
         if values.shape[1] == 1:
-            counts[some, :bins] += np.bincount(slots.reshape(-1), minlength=bins)
+            counts[some] += np.bincount(slots.reshape(-1), minlength=layout.width)
         else:
-            slots += np.arange(values.shape[1])[:, None] * (bins + 2)
+            slots += np.arange(values.shape[1])[:, None] * layout.width
             np.add.at(counts[some].reshape(-1), slots.reshape(-1), 1)
     counts[:, 0] -= counts[:, -2:].sum(1)
+    counts[:, layout.fine : layout.fine + layout.split] = layout.in_split_bins(counts[:, : layout.fine])
     return Tally(counts[None], extremes[None] + 0.0)
 
 
-def _folded(counts: np.ndarray, extremes: np.ndarray, wider: np.ndarray) -> np.ndarray:
-    bins = counts.shape[1] - 2
-    shifts = (bin_exponents(wider, bins) - bin_exponents(extremes, bins)).clip(0, (bins - 1).bit_length())
+def _folded(counts: np.ndarray, extremes: np.ndarray, wider: np.ndarray, layout: RowLayout) -> np.ndarray:
+    """The rows, with their ranges doubled until they are those of `wider`."""
+    bins, fine, split = layout.bins, layout.fine, layout.split
+    shifts = np.where(peaks_of(extremes) > 0, bin_exponents(wider, bins) - bin_exponents(extremes, bins), 0)
     result = counts.astype(np.int64)
     for shift in set(shifts.tolist()) - {0}:
-        rows = np.flatnonzero(shifts == shift)
-        result[rows, :bins] = 0
-        result[rows, : bins >> shift] = counts[rows, :bins].reshape(len(rows), -1, 1 << shift).sum(2)
+        rows, merged = np.flatnonzero(shifts == shift), min(2**shift, bins)
+        old, new = result[rows], np.zeros((len(rows), layout.width - 2), np.int64)
+        new[:, fine : fine + bins // merged] = old[:, layout.of_bins].reshape(len(rows), -1, merged).sum(2)
+        # The cells that end in the fine bins, and where.
+        newly_split = np.arange(split, min(split * merged, bins), dtype=np.float32)
+        homes = np.maximum(np.append(np.arange(fine), _fine_bins(newly_split, layout)) - shift * split, 0)
+        starts = np.flatnonzero(np.diff(homes, prepend=-1))
+        new[:, homes[starts]] = np.add.reduceat(layout.cells(old)[:, : len(homes)], starts, 1)
+        result[rows, :-2] = new
     return result
 
 
@@ -76,11 +101,12 @@ def _folded(counts: np.ndarray, extremes: np.ndarray, wider: np.ndarray) -> np.n
 def merge_tallies(tally: Tally | None, parts: Tally) -> Tally:
     """Adds the parts to `tally` in place, or to a new one."""
     _, channels, width = parts.counts.shape
-    tally = tally or empty_tally(channels, width - 2)
+    layout = RowLayout.of_width(width)
+    tally = tally or empty_tally(channels, layout.bins)
     for some in slices(channels, _STEP // width):
         own = Tally(tally.counts[some], tally.extremes[some])
         for counts, extremes in zip(parts.counts[:, some], parts.extremes[:, some], strict=True):
             wider = np.stack([np.minimum(own.extremes, extremes)[:, 0], np.maximum(own.extremes, extremes)[:, 1]], 1)
-            own.counts[...] = _folded(*own, wider) + _folded(counts, extremes, wider)
+            own.counts[...] = _folded(*own, wider, layout) + _folded(counts, extremes, wider, layout)
             own.extremes[...] = wider
     return tally

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ..binning import bin_exponents, peaks_of
+from ..binning import RowLayout, bin_exponents, peaks_of
 from ..interface import Cost, Origin, Tally
 from .backend import reference
 from .chunks import read, slices
 from .entropy import divergences_at
 from .formats import convert_result
+from .tally_fine import refined, zoomed
 
 
 def _tails(values: np.ndarray) -> np.ndarray:
@@ -40,13 +41,26 @@ def _choose(counts: np.ndarray, cost: Cost, steps: int, share: float) -> int:
     return int(candidates[costs.argmin()]) if costs.min() < np.inf else len(counts)
 
 
+def _edge(row: np.ndarray, layout: RowLayout, cost: Cost, steps: int, share: float) -> float:
+    """In bins."""
+    counts, halvings = zoomed(row, layout, steps, share) if cost == "entropy" else (row[layout.of_bins], 0)
+    return (_choose(counts, cost, steps, share) + 1) * 2.0**-halvings if halvings >= 0 else np.nan
+
+
 @reference
 def thresholds(tally: Tally, cost: Cost, steps: int, share: float) -> np.ndarray:
-    """For each channel, the first bin edge of least cost among those that clip at most `share`."""
-    counts = tally.counts[:, :-2]
-    chosen = np.array([_choose(row, cost, steps, share) for row in counts], np.float64)
-    edges, (least, most) = np.ldexp(chosen + 1, bin_exponents(tally.extremes, counts.shape[1])), tally.extremes.T
-    return np.where(least > most, np.nan, np.minimum(edges, peaks_of(tally.extremes)))
+    """For each channel, the first edge of least cost among those that clip at most `share`.
+
+    It is NaN for a channel with no values, and where even the fine bins are too coarse.
+    """
+    layout, peaks = RowLayout.of_width(tally.counts.shape[1]), peaks_of(tally.extremes)
+    exponents, (least, most) = bin_exponents(tally.extremes, layout.bins), tally.extremes.T
+    edges = np.array([_edge(row, layout, cost, steps, share) for row in tally.counts], np.float64)
+    found = np.minimum(np.ldexp(edges, exponents), peaks)
+    if cost != "entropy":
+        for i in np.flatnonzero((found < peaks) & (np.ldexp(found, -exponents) <= layout.coarse(cost, steps))):
+            found[i] = np.minimum(np.ldexp(refined(tally.counts[i], layout, steps, share), exponents[i]), peaks[i])
+    return np.where((least > most) | np.isnan(found), np.nan, found)
 
 
 @reference
