@@ -125,7 +125,7 @@ def _with_outlier(size: float) -> np.ndarray:
 
 
 def _in_fine_bins(x: Any) -> Any:
-    search = {"bins": 256, "bits": 4, "percentile": 90, "max_clipped": 0.01}
+    search: dict[str, Any] = {"bins": 256, "bits": 4, "percentile": 90, "max_clipped": 0.01}
     return [calibration.calibrate(x, method, **search) for method in ("percentile", "entropy")]
 
 

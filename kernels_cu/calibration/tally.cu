@@ -31,10 +31,10 @@ KERNEL(WIDE_BLOCK, TALLY_LEAST_BLOCKS) tally(u32* parts, Extremes* extremes, con
     // `limit` is the bits of 2^exponent.
     int exponent = 1 - Format<Real>::BIAS - Format<Real>::MANTISSA;
     Bits limit = 1;
-    u32 seen = 0, skipped = 0;
-    for (const i64 sweep : Share(ceil_div(count, SWEEP), blockIdx.x / (u32)channels, gridDim.x / (u32)channels)) {
+    u32 skipped = 0;
+    const Share sweeps(ceil_div(count, SWEEP), blockIdx.x / (u32)channels, gridDim.x / (u32)channels);
+    for (const i64 sweep : sweeps) {
         const i64 first = sweep * SWEEP;
-        seen += (u32)lesser((i64)SWEEP, count - first);
         Run<Real, ITEMS> values;
         if (wide && first + SWEEP <= count) {
 #pragma unroll
@@ -44,11 +44,14 @@ KERNEL(WIDE_BLOCK, TALLY_LEAST_BLOCKS) tally(u32* parts, Extremes* extremes, con
                 for (int j = 0; j < RUN; ++j) values[i + j] = run[j];
             }
         } else {
+            // In 32 bits, which leaves the loop enough registers.
+            const int left = (int)lesser((i64)SWEEP, count - first) - (int)threadIdx.x;
 #pragma unroll
             for (int i = 0; i < ITEMS; ++i) {
+                const bool is_there = i * WIDE_BLOCK < left;
                 const i64 k = first + i * WIDE_BLOCK + threadIdx.x;
-                values[i] = k < count ? convert<Real>(x[position(k)]) : quiet_nan<Real>();
-                skipped -= k >= count;
+                values[i] = is_there ? convert<Real>(x[position(k)]) : quiet_nan<Real>();
+                skipped -= !is_there;
             }
         }
         Bits peak = 0;
@@ -104,6 +107,8 @@ KERNEL(WIDE_BLOCK, TALLY_LEAST_BLOCKS) tally(u32* parts, Extremes* extremes, con
     for (int i = threadIdx.x; SHARED && i < counters; i += WIDE_BLOCK) part[i] = local[i];
     if (threadIdx.x == 0) {
         // The zeros are the rest, which spares the loop above from counting them.
+        u32 seen = 0;
+        for (const i64 sweep : sweeps) seen += (u32)lesser((i64)SWEEP, count - sweep * SWEEP);
         part[counters] = seen - (u32)sums - (u32)(sums >> 32);
         part[counters + 1] = (u32)(sums >> 32);
         extremes[blockIdx.x] = found;

@@ -98,8 +98,8 @@ KERNEL(BLOCK) refine(f64* thresholds, u64* tails, const u64* counts, const Extre
 // The bins for the entropy search, zoomed[channels][bins], over a range that was halved `halvings` times. In a coarse
 // channel it is 2^headroom_bits times the power of two above all but `share` of the values, and the last bin takes
 // whatever is beyond. `halvings` is -1 if the fine bins do not hold that much.
-KERNEL(BLOCK) zoom(u64* zoomed, i64* halvings, u64* tails, const u64* counts, i64 bins, i64 coarse, i64 headroom_bits,
-                   f64 share) {
+KERNEL(BLOCK, 1) zoom(u64* zoomed, i64* halvings, u64* tails, const u64* counts, i64 bins, i64 coarse,
+                      i64 headroom_bits, f64 share) {
     __shared__ u64 scratch[BLOCK / WARP];
     const Cells cells = own_cells(counts, bins);
     const int first = cells.layout.fine, end = first + (int)bins;
