@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import boosting, calibration, init, onnx, random, rounding
+from . import _pickling, boosting, calibration, init, onnx, random, rounding  # noqa: F401
 from ._core.keys import Generator, Key
 from .backends import backend, use_backend
 

@@ -3,14 +3,29 @@
 Those name private classes, in modules that are gone. Stand-ins for the modules let them load.
 """
 
+import importlib
 import sys
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from ._interop.stored import VERSION, State, stored_array
 from .backends import HOST, owner_of
 from .backends.tables import BAD_TILE, weights_of
+
+# Old pickles name these classes by these modules. If one moves, its module needs a stand-in too.
+_DEFINED_IN = {
+    "rounding._blocks": ("Blocks",),
+    "boosting._discretize": ("DiscretizedGradients",),
+    "boosting._bit_widths": ("LeafBits",),
+    "init._base": ("Initializer",),
+    "init._initializers": (
+        *("Zero", "One", "Constant", "Uniform", "Normal", "TruncatedNormal"),
+        *("Xavier", "MSRAPrelu", "Orthogonal", "Bilinear"),
+    ),
+    "onnx._report": ("LogitQuality", "NodeChoice", "OutputQuality", "Speed", "TensorRange"),
+}
 
 
 class Library:
@@ -35,18 +50,34 @@ def _on_host(array: Any) -> np.ndarray:
     return (owner_of(array) or HOST).memory.download(array)
 
 
-def _stored(values: np.ndarray, library: object, like: Any) -> dict[str, Any]:
+def _stored(values: np.ndarray, library: object, like: Any) -> State:
     """As `stored_array` has it. `like` is a NumPy or CuPy array on their device."""
-    state = {"dtype": values.dtype.name, "values": np.array(values).view(np.int64)}
     if isinstance(library, Torch):
-        return state | {"library": "torch", "device": "cpu" if library.gpu is None else f"cuda:{library.gpu}"}
+        torch = importlib.import_module("torch")
+        is_here = library.gpu is not None and library.gpu < torch.cuda.device_count()
+        return stored_array(torch.tensor(values, device=f"cuda:{library.gpu}" if is_here else "cpu"))
     if isinstance(library, Jax):
-        return state | {"library": "jax", "device": (library.platform, library.index)}
+        return stored_array(values) | {"library": "jax", "device": (library.platform, library.index)}
     owner = owner_of(like) or HOST
-    return state | {"library": owner.name, "device": getattr(owner.runtime, "index", None)}
+    return stored_array(values) | {"library": owner.name, "device": getattr(owner.runtime, "index", None)}
 
 
-def categorical_state(old: dict[str, Any]) -> dict[str, Any]:
+def is_old(state: Any) -> bool:
+    return not (isinstance(state, dict) and VERSION in state)
+
+
+def private_name(kind: type) -> str | None:
+    """What old pickles call a class, if that is not its public name."""
+    name = kind.__name__
+    return next((f"gpukern.{module}.{name}" for module, names in _DEFINED_IN.items() if name in names), None)
+
+
+def attributes_in(old: Any) -> dict[str, Any]:
+    """An object was stored as its attributes, and a Key as the list of its fields."""
+    return dict(zip(("seed", "step", "name"), old, strict=True)) if isinstance(old, list) else old
+
+
+def categorical_state(old: dict[str, Any]) -> State:
     """It held its backend's tables, from which weights that draw the same can be had."""
     length = old["_length"]
     if old["_backend"] == "numpy":
@@ -59,8 +90,8 @@ def categorical_state(old: dict[str, Any]) -> dict[str, Any]:
         running, masses = map(_on_host, old["_tables"][3:5])
         weights = weights_of(running, masses[..., 1].view(np.int64), length)
     weights = weights.reshape(*old["_leading"], length)
-    return {"format_version": 1, "weights": _stored(weights, old["_library"], old["_like"])}
+    return {VERSION: 1, "weights": _stored(weights, old["_library"], old["_like"])}
 
 
-def leaf_sums_state(old: dict[str, Any]) -> dict[str, Any]:
-    return {"format_version": 1, "words": _stored(_on_host(old["_words"]), old["_library"], old["_words"])}
+def leaf_sums_state(old: dict[str, Any]) -> State:
+    return {VERSION: 1, "words": _stored(_on_host(old["_words"]), old["_library"], old["_words"])}

@@ -19,6 +19,9 @@ COPIES = {"deepcopy": copy.deepcopy, "pickle": lambda value: pickle.loads(pickle
 def through_torch(value, **options):
     import torch
 
+    # Whichever was imported first, torch.load then knows our classes.
+    import gpukern.torch  # noqa: F401
+
     torch.save(value, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()), **options)
 

@@ -50,7 +50,7 @@ def arrays_of_kind(kind: str) -> Iterator[Put]:
             yield importlib.import_module("jax.numpy").array if kind == "jax" else np.array
 
 
-def _report() -> Any:
+def report() -> Any:
     import onnx.parser
 
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
@@ -168,7 +168,7 @@ def main(folder: Path, kinds: list[str]) -> None:
             objects |= holders_of_tensors(put) if kind in TENSOR_KINDS else {}
             _write(folder / f"{kind}.zip", objects, kind in TENSOR_KINDS)
             if kind == "torch":
-                plain = plain_objects() | {"Report": _report()}
+                plain = plain_objects() | {"Report": report()}
                 _write(folder / "plain.zip", plain, True)
                 asked = {name: answers(value) for name, value in (objects | plain).items()}
                 arrays: dict[str, Any] = {

@@ -46,7 +46,7 @@ WITHIN_INT64 = DTypeSet("an integer type other than uint64", *(INTEGERS - {UINT6
 REALS = DTypeSet("float16, bfloat16, float32, float64 or an integer type", *FLOATS, *INTEGERS)
 FLOAT8S = DTypeSet("a float8 type", E4M3, E5M2, E8M0)
 BOOL: DType = np.dtype(bool)
-_VIEWABLE = DTypeSet("a real type", *REALS, *FLOAT8S, INT4, UINT4, BOOL)
+VIEWABLE = DTypeSet("a real type", *REALS, *FLOAT8S, INT4, UINT4, BOOL)
 # Backends take 4-bit integers in bytes.
 WIDENED = {INT4: INT8, UINT4: UINT8}
 
@@ -56,9 +56,9 @@ LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 def viewable_dtype(name: str, dtype_name: str) -> DType:
     """That of the argument `name`, from what another library calls it."""
-    if dtype_name not in _VIEWABLE.by_name:
+    if dtype_name not in VIEWABLE.by_name:
         raise TypeError(f"{name} must be of {REALS.description}, got {dtype_name}")
-    return _VIEWABLE.by_name[dtype_name]
+    return VIEWABLE.by_name[dtype_name]
 
 
 def stored(dtype: DType) -> DType:

@@ -133,8 +133,11 @@ class Generator:
             self._step += 1
             return self._step - 1
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Generator.from_state, (self.state,)
+    def __getstate__(self) -> dict[str, int]:
+        return self.state
+
+    def __setstate__(self, state: Mapping[str, int]) -> None:
+        vars(self).update(vars(Generator.from_state(state)))
 
     def __repr__(self) -> str:
         return f"<gpukern.Generator seed={self._seed} step={self._step}>"

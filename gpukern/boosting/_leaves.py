@@ -1,5 +1,6 @@
 """Leaf values from the true gradients, with exact sums."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -138,12 +139,13 @@ class LeafSums:
         return {VERSION: 1, "words": stored_array(self.words)}
 
     def __setstate__(self, state: State) -> None:
-        state = state if VERSION in state else _old_pickles.leaf_sums_state(state)
+        state = _old_pickles.leaf_sums_state(state) if _old_pickles.is_old(state) else state
         require_version(state, "LeafSums", 1)
         self.words = restored_array(state["words"])
 
-
-LeafSums.__module__ = "gpukern.boosting"
+    def __copy__(self) -> "LeafSums":
+        """With words of its own, since `merge` adds in place."""
+        return copy.deepcopy(self)
 
 
 @traceable

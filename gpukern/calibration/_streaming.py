@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _old_pickles
 from .._core import arguments
 from .._core.files import PathName, reading, staged
 from .._interop import (
@@ -21,6 +22,7 @@ from .._interop import (
     to_host,
 )
 from .._interop.groups import add_up, default_group, gather
+from .._interop.stored import State, restored_values, stored_values
 from ..backends import HOST
 from ..backends.binning import RowLayout, bin_exponents, empty_tally, peaks_of
 from ..backends.interface import Array, Cost, Tally
@@ -196,7 +198,7 @@ class Histogram:
     def save(self, path: PathName) -> None:
         """Writes a versioned .npz file with no pickle in it, whole or not at all."""
         with staged(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, **self.__getstate__())
+            np.savez_compressed(file, **self._arrays())
 
     @classmethod
     def load(cls, path: PathName) -> "Histogram":
@@ -206,14 +208,20 @@ class Histogram:
             if not zipfile.is_zipfile(file):
                 raise ValueError("this is not a saved Histogram, or it is truncated")
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                result.__setstate__(arrays)
+                result._restore(arrays)
         return result
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
+        return stored_values(self._arrays())
+
+    def __setstate__(self, state: State) -> None:
+        self._restore(state if _old_pickles.is_old(state) else restored_values(state, "Histogram"))
+
+    def _arrays(self) -> dict[str, Any]:
         return storage.to_arrays(self._axis, self._bins, self._nonfinite, self._download())
 
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
-        axis, bins, nonfinite, tally = storage.from_arrays(state)
+    def _restore(self, arrays: Mapping[str, Any]) -> None:
+        axis, bins, nonfinite, tally = storage.from_arrays(arrays)
         Histogram.__init__(self, axis, bins, nonfinite)
         self._tally = tally
 

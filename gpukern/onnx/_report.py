@@ -89,10 +89,6 @@ class Report:
     search_sqnr_db: float | None = None
     notes: tuple[str, ...] = dataclasses.field(default_factory=tuple, compare=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of 0.1.0 has only the fields without a default."""
-        Report.__init__(self, **state)
-
     @property
     def sqnr_db(self) -> float:
         """The least SQNR of a float output, in decibels; NaN if there is none."""

@@ -148,9 +148,6 @@ class Categorical:
         return {VERSION: 1, "weights": stored_array(in_library(weights, self._tables.running, exact=True))}
 
     def __setstate__(self, state: State) -> None:
-        state = state if VERSION in state else _old_pickles.categorical_state(state)
+        state = _old_pickles.categorical_state(state) if _old_pickles.is_old(state) else state
         require_version(state, "Categorical", 1)
         Categorical.__init__(self, restored_array(state["weights"]), check=False)
-
-
-Categorical.__module__ = "gpukern.random"

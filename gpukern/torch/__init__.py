@@ -1,5 +1,8 @@
 """Whole jobs for PyTorch. This is imported on first use."""
 
+import torch
+
+from .._pickling import allow_in_torch_load
 from ._adamw import AdamW
 from ._distributions import Beta, Dirichlet, Gamma
 
@@ -7,3 +10,4 @@ __all__ = ["AdamW", "Beta", "Dirichlet", "Gamma"]
 
 # Pickles then name the public class, and survive a move of its file.
 AdamW.__module__ = Beta.__module__ = Dirichlet.__module__ = Gamma.__module__ = __name__
+allow_in_torch_load(torch)

@@ -232,7 +232,7 @@ class TestFiles:
         ],
     )
     def test_a_wrong_file_is_refused(self, tmp_path, message, changes):
-        np.savez(tmp_path / "h.npz", **of([1]).__getstate__() | changes)
+        np.savez(tmp_path / "h.npz", **of([1])._arrays() | changes)
         with pytest.raises(ValueError, match=rf"h\.npz: .*{message}"):
             Histogram.load(tmp_path / "h.npz")
 
