@@ -12,11 +12,13 @@ from ._inputs import Feed, Input
 from ._model import Model
 
 _ROWS_TRIED = 4
+# A mask that is added to the scores holds this or less for padding, and 0 for a token.
+_MILDEST_PENALTY = -1e4
 
 
 @dataclasses.dataclass(frozen=True)
 class _Padded:
-    """A batch, taken to be padded wherever its input `mask`, of shape (rows, length), is not `token_mark`."""
+    """A batch, taken to be padded wherever its input `mask`, of shape (rows, 1..., length), is not `token_mark`."""
 
     feed: Feed
     mask: str
@@ -26,7 +28,7 @@ class _Padded:
 
     @property
     def is_token(self) -> np.ndarray:
-        return np.asarray(self.feed[self.mask] == self.token_mark)
+        return np.asarray(self.feed[self.mask] == self.token_mark).reshape(len(self.feed[self.mask]), -1)
 
     def rows(self, rows: np.ndarray | list[int]) -> "_Padded":
         shared = self.feed[self.mask].shape[:1]
@@ -117,7 +119,7 @@ _REMEDIES = [
 
 
 class Padding:
-    """Any matrix of zeros and ones may be a mask. The model is asked once for each side on which one pads."""
+    """Any input with a mask's shape and values may be one. The model is asked once for each side on which one pads."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._inputs = model, model.inputs
@@ -143,7 +145,7 @@ class Padding:
 
     def _removed(self, source: str, feed: Feed, mask: str) -> list[Feed]:
         marks, known = feed[mask], self._remedies[mask]
-        if len(feed) < 2 or marks.ndim != 2 or not marks.size or not ((marks == 0) | (marks == 1)).all():
+        if len(feed) < 2 or not _may_be_a_mask(marks):
             return [feed]
         if marks.min() == marks.max():
             is_all_padding = any(remedy and remedy.token_mark != marks.max() for remedy in known.values())
@@ -152,7 +154,7 @@ class Padding:
         if len(axes) < 2:
             return [feed]
         # Trimming on the left moves the tokens, which changes more models' results than trimming on the right.
-        sides = bool((marks[:, 1:] < marks[:, :-1]).any()), bool((marks[:, 1:] > marks[:, :-1]).any())
+        sides = bool((marks[..., 1:] < marks[..., :-1]).any()), bool((marks[..., 1:] > marks[..., :-1]).any())
         if sides not in known:
             number = shows(self._model, *(functools.partial(_serves, r, feed, mask, axes) for r in _REMEDIES))
             known[sides] = None if number is None else _REMEDIES[number]
@@ -166,7 +168,16 @@ def _serves(remedy: _Remedy, feed: Feed, mask: str, token_axes: Mapping[str, int
     """Where no token affects another, any places could be dropped unnoticed, so only the mask's name can say."""
     batch = _Padded(feed, mask, remedy.token_mark, token_axes)
     is_usual = remedy.token_mark == 1 and _is_named_as_a_mask(mask) and "pad" not in mask.lower()
+    if not batch.is_token.any():
+        return False
     return remedy.changes_nothing(batch, run) and (is_usual or batch.mask_hides_something(run))
+
+
+def _may_be_a_mask(x: np.ndarray) -> bool:
+    if x.ndim < 2 or not x.size or x.shape[-1] == 1 or x.size != len(x) * x.shape[-1]:
+        return False
+    others = x[x != 0]
+    return bool((others == 1).all() or (x.dtype.kind == "f" and (others <= _MILDEST_PENALTY).all()))
 
 
 def _is_named_as_a_mask(name: str) -> bool:
@@ -175,7 +186,7 @@ def _is_named_as_a_mask(name: str) -> bool:
 
 def _token_axes(feed: Feed, mask: str, inputs: Mapping[str, Input]) -> dict[str, int]:
     """The axes that the model declares as it does the mask's length. If there are none, any free ones as long."""
-    rows, length = feed[mask].shape
+    rows, *_, length = feed[mask].shape
     declared = {name: inputs[name].shape or ("any",) * x.ndim for name, x in feed.items()}
     as_long = [
         (name, axis)
@@ -184,6 +195,6 @@ def _token_axes(feed: Feed, mask: str, inputs: Mapping[str, Input]) -> dict[str,
         for axis in reversed(range(1, x.ndim))
         if (len(x), x.shape[axis]) == (rows, length)
     ]
-    alike = {name: axis for name, axis in as_long if declared[name][axis] == declared[mask][1]}
+    alike = {name: axis for name, axis in as_long if declared[name][axis] == declared[mask][-1]}
     free = {name: axis for name, axis in as_long if isinstance(declared[name][axis], str)}
     return alike if len(alike) > 1 else alike | free

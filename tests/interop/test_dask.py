@@ -187,3 +187,9 @@ def test_a_worker_that_is_killed_midway(client, tmp_path):
     released.touch()
     os.kill(victim, signal.SIGKILL)
     assert_same_bits([future.result(60) for future in futures], work(G, H, LEAVES))
+
+
+def test_a_threshold_below_the_fine_bins_is_refused_in_several_chunks():
+    x = np.append(H, 1e30)
+    with pytest.raises(ValueError, match="too far above the rest"):
+        calibration.calibrate(da.from_array(x, 16), percentile=90).compute()

@@ -149,6 +149,17 @@ def test_padded_text_counts_as_unpadded(options, left):
     assert got == gk.onnx.calibrate(model, map(renamed, sentences))
 
 
+@pytest.mark.parametrize("penalty", [-1e4, -np.inf])
+def test_a_mask_that_is_added_to_the_scores_marks_padding_too(penalty):
+    text = """(float[n, length, 16] x, float[n, 1, length] bias) => (float[n, length, 16] y) {
+        k = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(x, k)  masked = Add(scores, bias)
+        weights = Softmax(masked)  y = MatMul(weights, x) }"""
+    model, x, lengths = build(text), normal(3, 9, 16, scale=0.3), np.array([9, 2, 5])
+    bias = np.where(np.arange(9) < lengths[:, None, None], 0, penalty)
+    unpadded = [{"x": x[[row], :length], "bias": bias[[row], :, :length]} for row, length in enumerate(lengths)]
+    assert gk.onnx.calibrate(model, {"x": x, "bias": bias}) == gk.onnx.calibrate(model, unpadded)
+
+
 @pytest.mark.parametrize(("options", "left"), [({"shape": f"4, {LENGTH}"}, False), ({"positions": True}, True)])
 def test_padding_that_cannot_be_trimmed_sets_no_range(out, options, left):
     model, sentences = loud_padding(**options), single_sentences(48)
