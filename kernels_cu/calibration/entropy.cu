@@ -7,8 +7,9 @@
 // FIXES BITS: all six. CHUNK and LANES set the order of the sums.
 constexpr int MOMENTS = 7, CHUNK = 32, LANES = 8;
 constexpr f64 SMOOTHING = 1e-4, SERIES_LIMIT = 0x1p-7, ROUNDING_NOISE = 0x1p-42;
+constexpr int PREPARE_THREADS = WIDE_BLOCK, WARPS = PREPARE_THREADS / WARP;
 // A GPU's threads take one place of a chunk and one lane each, and a CPU's take them all.
-constexpr int PREPARE_THREADS = WIDE_BLOCK, OWN_PLACES = CHUNK / WARP, OWN_LANES = LANES * WARP / BLOCK;
+constexpr int OWN_PLACES = CHUNK / WARP, OWN_LANES = LANES * WARP / BLOCK;
 static_assert(OWN_LANES > 0 && BLOCK / WARP * OWN_LANES == LANES, "a block's warps share out the lanes");
 constexpr u64 TOO_MANY = 1ull << 62;
 
@@ -21,7 +22,7 @@ struct Tables {
     f64* nonzero;    // [bins]: the non-zero counts, packed
     f64* within;     // [MOMENTS][rings]: running sums over the rings of one CHUNK
     f64* before;     // [MOMENTS][chunks]: the sums over earlier chunks
-    u64* bad;
+    u64* bad;        // [ENTROPY_MOST_PARTS]: whether each part saw bad data; then, in the first, whether any did
     i64 chunks, rings;
 
     DEVICE Tables(u64* scratch, i64 words, i64 histogram, i64 bins)
@@ -64,31 +65,41 @@ DEVICE void scan_chunk(f64 (&own)[OWN_PLACES]) {
         for (int i = OWN_PLACES - 1; i >= distance; --i) own[i] += own[i - distance];
 }
 
-// One block to a histogram.
-KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, const EDGE* edges, i64 edge_pitch,
-                                i64 bins) {
-    __shared__ Prefix warp_totals[PREPARE_THREADS / WARP];
-    const Tables tables(scratch, words, blockIdx.x, bins);
-    counts += blockIdx.x * bins;
-    edges += blockIdx.x * edge_pitch;
-    const int warp = threadIdx.x / WARP;
+// Of counts[0, end), for a whole block. `scratch` holds a word for each warp.
+DEVICE Prefix prefix_of(const COUNT* counts, i64 end, u64* scratch) {
+    Prefix own = {0, 0};
+#pragma unroll 4
+    for (i64 bin = threadIdx.x; bin < end; bin += PREPARE_THREADS) {
+        const u64 count = whole_count(counts[bin]);
+        own.sum += count, own.nonzero += count != 0;
+    }
+    return {team_reduce<PREPARE_THREADS>(own.sum, Sum(), scratch),
+            team_reduce<PREPARE_THREADS>(own.nonzero, Sum(), scratch)};
+}
 
+// Fills `prefix` and `nonzero` for the bins in [begin, end), with a whole block. Returns whether any of them is bad.
+// The last two arguments are scratch, with a place for each warp.
+DEVICE bool sum_bins(const Tables& tables, const COUNT* counts, const EDGE* edges, i64 begin, i64 end, u64* warp_sums,
+                     u32* warp_nonzeros) {
+    const int warp = threadIdx.x / WARP;
+    Prefix carried = begin ? prefix_of(counts, begin, warp_sums) : Prefix{0, 0};
+    if (threadIdx.x == 0 && begin == 0) tables.prefix[0] = carried;
     bool bad = false;
-    Prefix carried = {0, 0};
-    if (threadIdx.x == 0) tables.prefix[0] = carried;
-    for (i64 first = 0; first < bins; first += PREPARE_THREADS) {
+    for (i64 first = begin; first < end; first += PREPARE_THREADS) {
         const i64 bin = first + threadIdx.x;
-        const u64 count = bin < bins ? whole_count(counts[bin]) : 0;
-        Prefix through = {team_scan<WARP>(count), team_scan<WARP>((u32)(count != 0))};
-        if (threadIdx.x % WARP == WARP - 1) warp_totals[warp] = through;
+        const u64 count = bin < end ? whole_count(counts[bin]) : 0;
+        const u64 sum = team_scan<WARP>(count);
+        const u32 nonzero = team_scan<WARP>((u32)(count != 0));
+        if (threadIdx.x % WARP == WARP - 1) warp_sums[warp] = sum, warp_nonzeros[warp] = nonzero;
         __syncthreads();
-        through = {through.sum + carried.sum, through.nonzero + carried.nonzero};
-        for (int w = 0; w < PREPARE_THREADS / WARP; ++w) {
-            const Prefix total = warp_totals[w];
-            if (w < warp) through = {through.sum + total.sum, through.nonzero + total.nonzero};
-            carried = {carried.sum + total.sum, carried.nonzero + total.nonzero};
-        }
-        if (bin < bins) {
+        // Every warp scans the warps' totals, one in each lane.
+        const u64 sums = team_scan<WARPS>(warp_sums[threadIdx.x % WARPS]);
+        const u32 nonzeros = team_scan<WARPS>(warp_nonzeros[threadIdx.x % WARPS]);
+        const u64 earlier_sum = __shfl_sync(ALL_LANES, sums, warp) - warp_sums[warp];
+        const u32 earlier_nonzero = __shfl_sync(ALL_LANES, nonzeros, warp) - warp_nonzeros[warp];
+        const Prefix through = {carried.sum + earlier_sum + sum, carried.nonzero + earlier_nonzero + nonzero};
+        carried = {carried.sum + team_last<WARPS>(sums), carried.nonzero + team_last<WARPS>(nonzeros)};
+        if (bin < end) {
             tables.prefix[bin + 1] = through;
             if (count) tables.nonzero[through.nonzero - 1] = (f64)(i64)count;
             const f64 left = convert<f64>(edges[bin]), right = convert<f64>(edges[bin + 1]);
@@ -96,16 +107,18 @@ KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, co
         }
         __syncthreads();
     }
-    bad = __syncthreads_or(bad);
-    if (threadIdx.x == 0) *tables.bad = bad;
+    return __syncthreads_or(bad);
+}
 
-    const i64 centre = bins / 2;
-    for (i64 first = threadIdx.x; first < tables.rings; first += PREPARE_THREADS * OWN_PLACES) {
+// Fills `within` for the chunks that fall to one of `parts` blocks.
+DEVICE void sum_rings(const Tables& tables, const COUNT* counts, i64 centre, i64 part, i64 parts) {
+    constexpr int AT_ONCE = PREPARE_THREADS * OWN_PLACES;
+    for (i64 first = part * AT_ONCE + threadIdx.x; first < tables.rings; first += parts * AT_ONCE) {
         f64 moments[MOMENTS][OWN_PLACES] = {};
         for (int i = 0; i < OWN_PLACES; ++i) {
             const i64 ring = first + i;
-            if (ring <= centre) add_moments(tables.sum(centre - ring, centre - ring + 1), moments, i);
-            if (ring <= centre && ring > 0) add_moments(tables.sum(centre + ring, centre + ring + 1), moments, i);
+            if (ring <= centre) add_moments((f64)(i64)whole_count(counts[centre - ring]), moments, i);
+            if (ring <= centre && ring > 0) add_moments((f64)(i64)whole_count(counts[centre + ring]), moments, i);
         }
 #pragma unroll
         for (int m = 0; m < MOMENTS; ++m) {
@@ -113,9 +126,11 @@ KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, co
             for (int i = 0; i < OWN_PLACES; ++i) tables.within[m * tables.rings + first + i] = moments[m][i];
         }
     }
-    __syncthreads();
-    // One warp to a moment scans the chunks' totals, CHUNK at a time.
-    for (int m = warp; m < MOMENTS; m += PREPARE_THREADS / WARP) {
+}
+
+// Fills `before`, once all of `within` is there. One warp to a moment scans the chunks' totals, CHUNK at a time.
+DEVICE void sum_chunks(const Tables& tables) {
+    for (int m = threadIdx.x / WARP; m < MOMENTS; m += WARPS) {
         f64 earlier = 0.0;
         for (i64 first = 0; first < tables.chunks; first += CHUNK) {
             const i64 own = first + threadIdx.x % WARP;
@@ -130,6 +145,34 @@ KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, co
             earlier = team_last<WARP>(earlier + totals[OWN_PLACES - 1]);
         }
     }
+}
+
+// `parts` blocks to a histogram. Each adds up the bins before its own again, so that none waits for another. If there
+// are several, `join_parts` must follow.
+KERNEL(PREPARE_THREADS) prepare(u64* scratch, i64 words, const COUNT* counts, const EDGE* edges, i64 edge_pitch,
+                                i64 bins, i64 parts) {
+    __shared__ u64 warp_sums[WARPS];
+    __shared__ u32 warp_nonzeros[WARPS];
+    const u32 histogram = blockIdx.x / (u32)parts, part = blockIdx.x % (u32)parts;
+    const Tables tables(scratch, words, histogram, bins);
+    counts += histogram * bins;
+    edges += histogram * edge_pitch;
+    const i64 each = ceil_div(bins, parts), begin = lesser(part * each, bins);
+    const bool bad = sum_bins(tables, counts, edges, begin, lesser(begin + each, bins), warp_sums, warp_nonzeros);
+    if (threadIdx.x == 0) tables.bad[part] = bad;
+    sum_rings(tables, counts, bins / 2, part, parts);
+    if (parts > 1) return;
+    __syncthreads();
+    sum_chunks(tables);
+}
+
+// One block to a histogram.
+KERNEL(PREPARE_THREADS) join_parts(u64* scratch, i64 words, i64 bins, i64 parts) {
+    const Tables tables(scratch, words, blockIdx.x, bins);
+    sum_chunks(tables);
+    static_assert(ENTROPY_MOST_PARTS <= PREPARE_THREADS, "a thread takes one part");
+    const bool bad = __syncthreads_or(threadIdx.x < parts && tables.bad[threadIdx.x]);
+    if (threadIdx.x == 0) *tables.bad = bad;
 }
 
 // What an end bin adds: p ln(p / r) after smoothing.

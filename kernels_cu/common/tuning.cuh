@@ -48,11 +48,32 @@ constexpr int ADAMW_LEAST_BLOCKS = 2;
 
 // The logits that a warp reads at once, and that are skipped together when their peak is too low.
 constexpr int LOGITS_TILE = 256;
-// The bits that one histogram settles, for a row that a warp or a wide block takes. A thread scans a bin or two.
+// Few tokens of a run have been seen, so up to this many are penalized one by one. A GPU's run has no more.
+constexpr int LOGITS_PENALIZED_ONE_BY_ONE = 8;
+// The bits that one histogram settles, for a row that a warp or a block takes. A thread scans a bin or two.
 constexpr int LOGITS_WARP_BIN_BITS = 6;
 constexpr int LOGITS_BLOCK_BIN_BITS = 9;
 // The first histogram spans at most this far below the peak, so that a mask such as -1e4 does not make it coarse.
 constexpr int LOGITS_REACH = 32;
+// A longer row is surveyed by the whole grid before one block finishes it. A CPU gains nothing for the launches.
+constexpr int LOGITS_TILES_FOR_A_BLOCK = ON_CPU ? 2147483647 : 32;
+// The survey for top-p lists tokens until those left out seem to have this share of the mass that top-p drops. More
+// makes the list shorter, and more often too short.
+constexpr int LOGITS_DROPPED_PERCENT = 80;
+// In a flat row, it takes tokens to be kept once those below seem to have this share. A row is flat if it weighs this
+// many times more than its tiles' peaks.
+constexpr int LOGITS_UNSURE_PERCENT = 130;
+constexpr int LOGITS_FLAT_RATIO = 3;
+// It also lists every token of which this many would make up that mass, since a sample would miss them.
+constexpr int LOGITS_HEAVY_TOKENS = 1500;
+// It takes at least this many heavy logits in its sample to double its estimate of a row's total.
+constexpr int LOGITS_LUCKY_SAMPLES = 16;
+// Blocks that must fit a multiprocessor, so that 256 rows are finished at once on an H100. With penalties or in
+// float64, two would spill.
+template <class Real, bool IS_ADJUSTED> constexpr int LOGITS_LEAST_BLOCKS = IS_ADJUSTED || sizeof(Real) == 8 ? 1 : 2;
+// The same for a survey's sweep: as many as fit with no spill. Penalties and the Gumbel method are heavy.
+template <class Real, bool IS_HEAVY, bool WEIGHS_RAW>
+constexpr int LOGITS_SWEEP_LEAST_BLOCKS = sizeof(Real) == 8 ? 1 : IS_HEAVY ? 2 : WEIGHS_RAW ? 3 : 4;
 // Blocks that must fit a multiprocessor. There is one for each request, so registers matter more than room.
 constexpr int VERIFY_LEAST_BLOCKS = 1;
 // A CPU overlaps cache misses by taking each step for several draws. A GPU has its other warps for that.
@@ -73,6 +94,8 @@ constexpr bool RACE_SORT_ALWAYS_STORES = ON_CPU;
 constexpr int COUNTS_RUN = ON_CPU ? 64 : 4;
 // The rejects of a run that try again together. A CPU takes about as long for a vector of them as for one.
 constexpr int COUNTS_RETRIES_AT_ONCE = ON_CPU ? 16 : 1;
+// The draws by rejection that go together. On a CPU one copy of that code serves retries too, and compiles sooner.
+constexpr int COUNTS_REJECTIONS_AT_ONCE = ON_CPU ? COUNTS_RETRIES_AT_ONCE : COUNTS_RUN;
 // Blocks that must fit a multiprocessor. These kernels are bound by arithmetic, and spill if held to fewer registers.
 constexpr int COUNTS_LEAST_BLOCKS = 1;
 template <class Real> constexpr int GAMMA_SLOPES_LEAST_BLOCKS = sizeof(Real) == 4 ? 2 : 1;
@@ -119,6 +142,8 @@ constexpr int EXTREMES_IN_FLIGHT = ON_CPU ? 1 : 4;
 constexpr int EXTREMES_COLUMN_BYTES = ON_CPU ? 8192 : 16;
 // Left to itself, ptxas spills `extremes` of narrow types to fit more blocks.
 constexpr int EXTREMES_LEAST_BLOCKS = 2;
+// The most blocks that share the tables of one histogram, when there are too few histograms to fill a GPU.
+constexpr int ENTROPY_MOST_PARTS = ON_CPU ? 1 : 16;
 // Groups of bins whose logarithms a thread of the entropy search takes together, a multiple of its lanes.
 constexpr int ENTROPY_GROUPS_AT_ONCE = ON_CPU ? 64 : 1;
 

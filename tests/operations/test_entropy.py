@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.calibration import entropy_curve, entropy_threshold
-from tests.support import DATA, assert_same_bits
+from tests.support import DATA, assert_same_bits, reference
 
 
 def smoothed(v):
@@ -139,3 +139,17 @@ def test_a_bad_histogram(backend, count, edge, message):
         for result in search(counts, edges, 3, check=False):
             assert np.isfinite(result[0]).all()
             assert np.isnan(result[1]).all()
+
+
+@pytest.mark.parametrize(("multiprocessors", "reverse"), [(15, False), (132, True)])
+@pytest.mark.parametrize("bins", [513, 8001, 20_001])
+@pytest.mark.against_reference
+def test_histograms_that_blocks_share(backend, monkeypatch, multiprocessors, reverse, bins):
+    monkeypatch.setattr(backend.memory, "multiprocessors", multiprocessors, raising=False)
+    monkeypatch.setattr(backend.memory, "reverse", reverse, raising=False)
+    counts = np.random.default_rng(bins).poisson(1e5 * np.exp(-(symmetric(bins - 1, 3.6) ** 2)), (4, bins))
+    # Bad in the last part alone; and only once the first part's sum is added to the last's.
+    counts[2, -2], counts[3, [0, -1]] = -1, 2**61
+    expected = reference(entropy_curve, counts, symmetric(bins), 9, check=False)
+    assert np.isnan(expected[1]).all(1).tolist() == [False, False, True, True]
+    assert_same_bits(entropy_curve(counts, symmetric(bins), 9, check=False), expected)

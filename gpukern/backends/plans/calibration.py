@@ -29,18 +29,19 @@ def histogram(device: Device, x: Array, bins: int, low: float, high: float) -> t
     return counts, edges
 
 
-def _table_words(bins: int) -> int:
+def _table_words(bins: int, most_parts: int) -> int:
     """The size of Tables in entropy.cu, padded to keep each histogram's 16-byte aligned."""
     chunks = ceil_div(bins // 2 + 1, _CHUNK)
-    prefix, nonzero, within, before, bad = 2 * (bins + 1), bins, _MOMENTS * _CHUNK * chunks, _MOMENTS * chunks, 1
-    return 2 * ceil_div(prefix + nonzero + within + before + bad, 2)
+    prefix, nonzero, within, before = 2 * (bins + 1), bins, _MOMENTS * _CHUNK * chunks, _MOMENTS * chunks
+    return 2 * ceil_div(prefix + nonzero + within + before + most_parts, 2)
 
 
 @plan
 def entropy_search(device: Device, counts: Array, edges: Array, levels: int, curve: bool) -> tuple[Array, Array]:
     histograms, bins = counts.shape
     candidates = bins // 2 - levels // 2 + 1
-    words = _table_words(bins)
+    most_parts = device.tuned["ENTROPY_MOST_PARTS"]
+    words = _table_words(bins, most_parts)
     shape = (histograms, candidates) if curve else (histograms,)
     thresholds, divergences = device.memory.empty(shape, FLOAT64), device.memory.empty(shape, FLOAT64)
     kernels = module("calibration/entropy", COUNT=counts.dtype, EDGE=edges.dtype)
@@ -48,7 +49,11 @@ def entropy_search(device: Device, counts: Array, edges: Array, levels: int, cur
         count = batch.stop - batch.start
         edge_args = (edges[batch], bins + 1, bins) if edges.shape[0] > 1 else (edges, 0, bins)
         scratch = device.memory.empty((count, words), UINT64)
-        device.launch(kernels, "prepare", count, scratch, words, counts[batch], *edge_args, threads=WIDE_BLOCK)
+        parts = max(1, min(most_parts, ceil_div(bins, WIDE_BLOCK), device.runtime.multiprocessors // count))
+        args = (scratch, words, counts[batch], *edge_args, parts)
+        device.launch(kernels, "prepare", count * parts, *args, threads=WIDE_BLOCK)
+        if parts > 1:
+            device.launch(kernels, "join_parts", count, scratch, words, bins, parts, threads=WIDE_BLOCK)
         results = thresholds[batch], divergences[batch]
         curves = results if curve else (NULL, device.memory.empty((count, candidates), FLOAT64))
         blocks = count * ceil_div(candidates, device.warp)
