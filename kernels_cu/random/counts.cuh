@@ -136,20 +136,33 @@ struct Binomial {
     }
 };
 
-// One attempt for each element of a run. Either method is skipped if no element needs it.
+template <int LENGTH, class T, int N> DEVICE Run<T, LENGTH> piece_of(const Run<T, N>& run, int first) {
+    Run<T, LENGTH> piece;
+    memcpy(&piece, &run[first], sizeof piece);
+    return piece;
+}
+
 template <class Law, int N>
-DEVICE Run<i64, N> attempt(const ParameterRun<N>& usable, const Run<u32, 4 * N>& all_words) {
+DEVICE_LONG Run<i64, N> all_by_rejection(const ParameterRun<N>& usable, const Run<u32, 4 * N>& words) {
+    Run<i64, N> counts;
+    SHORT_LOOP
+    for (int i = 0; i < N; ++i)
+        counts[i] = Law(usable[i]).by_rejection({{words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]}});
+    return counts;
+}
+
+// One attempt for each element of a run. Either method is skipped if no element needs it.
+template <class Law, int N> DEVICE Run<i64, N> attempt(const ParameterRun<N>& usable, const Run<u32, 4 * N>& words) {
     const auto laws = [&](int i) { return Law(usable[i]); };
-    const auto words = [&](int i) {
-        return Words{{all_words[4 * i], all_words[4 * i + 1], all_words[4 * i + 2], all_words[4 * i + 3]}};
-    };
     int small = 0;
     SHORT_LOOP
     for (int i = 0; i < N; ++i) small += laws(i).mean < LEAST_REJECTION_MEAN;
     Run<i64, N> counts = {};
-    if (small < N) {
-        SHORT_LOOP
-        for (int i = 0; i < N; ++i) counts[i] = laws(i).by_rejection(words(i));
+    constexpr int PIECE = N < COUNTS_REJECTIONS_AT_ONCE ? N : COUNTS_REJECTIONS_AT_ONCE;
+    for (int first = 0; small < N && first < N; first += PIECE) {
+        const ParameterRun<PIECE> own = {piece_of<PIECE>(usable.n, first), piece_of<PIECE>(usable.chance, first)};
+        const auto drawn = all_by_rejection<Law>(own, piece_of<4 * PIECE>(words, 4 * first));
+        memcpy(&counts[first], &drawn, sizeof drawn);
     }
     if (small == 0) return counts;
 
@@ -159,7 +172,7 @@ DEVICE Run<i64, N> attempt(const ParameterRun<N>& usable, const Run<u32, 4 * N>&
     Run<i64, N> steps = {};
     SHORT_LOOP
     for (int i = 0; i < N; ++i) {
-        const f64 uniform = open_uniform(words(i)[0], words(i)[1]);
+        const f64 uniform = open_uniform(words[4 * i], words[4 * i + 1]);
         left[i] = laws(i).mean < LEAST_REJECTION_MEAN ? uniform : 0.0, chance[i] = laws(i).chance_of_none();
     }
     i64 searching = 1;
