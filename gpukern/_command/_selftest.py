@@ -29,6 +29,13 @@ def _repeated(array: np.ndarray) -> np.ndarray:
     return np.concatenate([array] * (_MANY // array.size))
 
 
+def _long_rows() -> Any:
+    """Rows that a GPU surveys: with no cut, greedy, with few candidates, with many, and with too many to list."""
+    options = {"temperature": [1, 0, 0.1, 0.1, 1, 50], "top_k": [0, 0, 0, 9, 700, 0], "top_p": [1, 1, *[0.9] * 4]}
+    logits = values(6, 9001)
+    return [random.sample_with_log_probs(logits, top_n=3, method=m, rng=KEY, **options) for m in ("cdf", "gumbel")]
+
+
 def _other_paths(examples: dict[str, Example]) -> dict[str, Callable[[], Any]]:
     """Examples on other arrays or with other options, which lead the same kernels down their remaining branches."""
 
@@ -41,10 +48,11 @@ def _other_paths(examples: dict[str, Example]) -> dict[str, Callable[[], Any]]:
         "dirichlet in one block": on("log dirichlet", values(2, 4096)),
         "dirichlet in one block, float64": on("dirichlet long", values(2, 4095, dtype=np.float64)),
         "bfloat16 logits, filtered": lambda: random.sample_logits(
-            signed(20, 304, dtype=BFLOAT16), row_seeds=np.arange(20), **filters
+            signed(20, 304, dtype=BFLOAT16), row_seeds=np.arange(20), row_steps=0, **filters
         ),
         "token with every option, and top-k": on("token with every option", top_k=200),
         "verify_draft, filtered": on("verify_draft", **filters),
+        "tokens of long rows": _long_rows,
         "a permutation": lambda: random.multinomial(values(9000), 9000, rng=KEY),
     }
     for lower, upper in (-0.5, 0.5), (1.0, 9.0), (3.0, 3.1):

@@ -142,6 +142,24 @@ class Filters(NamedTuple):
     top_p: Operand
     min_p: Operand
     min_p_first: bool
+    # False if top-k and top-p are known to be off.
+    may_cut: bool = True
+
+
+class Peaks(NamedTuple):
+    """The maxima of each row of logits, or of pieces of it, in a form of the backend's own."""
+
+    adjusted: Array
+    # Of the logits as given, if they were asked for and may differ.
+    raw: Array | None = None
+
+
+class WeighedDraft(NamedTuple):
+    logits: Logits
+    # The float64 probability of each drafted token, which is NaN for a bad row or token.
+    probabilities: Array
+    # What else the backend keeps of each row.
+    summaries: Array
 
 
 class RowNoise(NamedTuple):

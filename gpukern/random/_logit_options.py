@@ -1,20 +1,23 @@
-"""The options that every function on logits shares: how they are given, checked and handed to a backend."""
+"""The options that every function on logits shares: how they are given, and handed to a backend."""
 
 import math
+import sys
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import arguments
 from .._core.arguments import WORD_MAX, Shape
-from .._core.data_checks import BadData, element
 from .._core.dtypes import INTEGERS, LARGEST_FLOAT, REALS, UINT32, UINT64, DTypeSet
 from .._core.keys import Key, renamed
 from .._core.operation import Args, Input
 from .._core.shapes import fits, shape_or_scalar
 from .._interop import Listed, as_listed, is_array
 from ..backends.interface import Array, Computer, Filters, Logits, RowNoise, Stream
+
+# Not a subnormal, which XLA's threads compare as 0.
+LEAST_POSITIVE = sys.float_info.min
 
 
 class _Option(NamedTuple):
@@ -29,9 +32,9 @@ class _Option(NamedTuple):
 _FILTERS_AND_PENALTIES = {
     "temperature": _Option(1.0, 0, LARGEST_FLOAT, "be finite and not negative"),
     "top_k": _Option(0, -1, 2**62, "be in [-1, 2**62]"),
-    "top_p": _Option(1.0, math.ulp(0), 1, "be in (0, 1]"),
+    "top_p": _Option(1.0, LEAST_POSITIVE, 1, "be in (0, 1]"),
     "min_p": _Option(0.0, 0, 1, "be in [0, 1]"),
-    "repetition_penalty": _Option(1.0, math.ulp(0), LARGEST_FLOAT, "be finite and positive"),
+    "repetition_penalty": _Option(1.0, LEAST_POSITIVE, LARGEST_FLOAT, "be finite and positive"),
     "frequency_penalty": _Option(0.0, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite"),
     "presence_penalty": _Option(0.0, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite"),
 }
@@ -39,8 +42,9 @@ _SEEDS = {
     "row_seeds": _Option(None, -(2**63), WORD_MAX, "be in [-2**63, 2**64)"),
     "row_steps": _Option(0, 0, WORD_MAX, "be in [0, 2**64)"),
 }
-_OPTIONS = _FILTERS_AND_PENALTIES | _SEEDS
+OPTIONS = _FILTERS_AND_PENALTIES | _SEEDS
 PER_ROW, SEEDS = tuple(_FILTERS_AND_PENALTIES), tuple(_SEEDS)
+PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 
 LOGITS = Input(strided=True)
 _PER_TOKEN = {
@@ -73,7 +77,7 @@ def require_known(function: str, options: Collection[str], *more: str) -> None:
 
 def _per_row(name: str, value: Any) -> Any:
     """A number is checked here, and an array when the call runs."""
-    off, low, high, rule = _OPTIONS[name]
+    off, low, high, rule = OPTIONS[name]
     if value is None:
         return off
     is_plain = type(value) is type(off)
@@ -98,6 +102,22 @@ def _per_row(name: str, value: Any) -> Any:
     return as_listed(name, value, INTEGERS if whole else REALS)
 
 
+def unused_penalty(name: str, arrays: Mapping[str, Any]) -> str | None:
+    """The rule for a penalty that has no token to fall on. None if it has."""
+    if arrays["output_counts"] is not None:
+        return None
+    if name != "repetition_penalty":
+        return "be 0 unless output_counts is given (pass zeros for a request with no output yet)"
+    if arrays["prompt_mask"] is None:
+        return "be 1 unless output_counts or prompt_mask is given (pass zeros for a request with no tokens yet)"
+    return None
+
+
+def _is_off(name: str, value: Any) -> bool:
+    """Whether it is the very number that turns the option off."""
+    return type(value) is type(_ALL_OFF[name]) and value == _ALL_OFF[name]
+
+
 def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays of WEIGHING and the static options, from a public function's keywords."""
     arrays = _ALL_OFF.copy()
@@ -105,9 +125,14 @@ def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
         value = options.get(name)
         if value is not None and not (type(value) is type(off) and value == off):
             arrays[name] = value if off is None else _per_row(name, value)
+    for name in PENALTIES:
+        value = arrays[name]
+        if type(value) is float and value != _ALL_OFF[name] and (rule := unused_penalty(name, arrays)):
+            raise ValueError(f"{name} must {rule}, got {value}")
     order = arguments.choice("order", options.get("order", "transformers"), ("transformers", "vllm"))
     method = arguments.choice("method", options.get("method", "cdf"), ("cdf", "gumbel"))
-    return arrays, {"order": order, "method": method}
+    may_cut = not (_is_off("top_k", arrays["top_k"]) and _is_off("top_p", arrays["top_p"]))
+    return arrays, {"order": order, "method": method, "may_cut": may_cut}
 
 
 def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
@@ -117,6 +142,12 @@ def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any],
     if options.get("row_seeds") is not None:
         if rng is not None:
             raise ValueError("give either rng or row_seeds, not both")
+        is_greedy = type(arrays["temperature"]) is float and arrays["temperature"] == 0
+        if options.get("row_steps") is None and not is_greedy:
+            raise ValueError(
+                "row_seeds needs row_steps, or every token of a request would get the same noise: pass the number of "
+                "tokens that each request has drawn (row_steps=0 gives the draws that leaving it out once did)"
+            )
         rng = _NO_KEY
     elif options.get("row_steps") is not None:
         raise ValueError("row_steps needs row_seeds; with rng, use a Key with a step")
@@ -167,48 +198,8 @@ def logits_of(backend: Computer, values: Array, args: Args) -> Logits:
 
 
 def filters_of(args: Args) -> Filters:
-    return Filters(args.temperature, args.top_k, args.top_p, args.min_p, args.order == "vllm")
+    return Filters(args.temperature, args.top_k, args.top_p, args.min_p, args.order == "vllm", args.may_cut)
 
 
 def noise_of(args: Args, stream: Stream, first_row: int) -> RowNoise:
     return RowNoise(stream, first_row, args.row_seeds, args.row_steps, args.method == "gumbel")
-
-
-def require_in_each_row(backend: Computer, name: str, array: Any, low: float, high: float, rule: str) -> None:
-    if not hasattr(array, "shape") or (position := backend.find_outside(array, low, high)) is None:
-        return
-    index = np.unravel_index(position, array.shape)
-    row = f", for row {int(index[0]) if len(index) == 1 else tuple(map(int, index))}" if index else ""
-    raise BadData.at(position, array.shape, f"{name} must {rule}, got {element(array, position)}", after=row)
-
-
-def check_options(backend: Computer, args: Args) -> None:
-    # Any integer is a seed.
-    for name in (*PER_ROW, "row_steps"):
-        require_in_each_row(backend, name, getattr(args, name, None), *_OPTIONS[name][1:])
-
-
-def checked_peaks(backend: Computer, name: str, logits: Logits) -> Array:
-    peaks = backend.logit_peaks(logits)
-    if (row := backend.find_bad_row(peaks)) is not None:
-        _refuse(backend, name, logits, row)
-    return peaks
-
-
-def _refuse(backend: Computer, name: str, logits: Logits, row: int) -> NoReturn:
-    shape = logits.values.shape[:-1]
-    index = tuple(map(int, np.unravel_index(row, shape)))
-    for label, array, low, rule in (
-        (name, logits.values, -math.inf, "be finite or -inf"),
-        ("bias", logits.bias, -math.inf, "be finite or -inf"),
-        ("output_counts", logits.output_counts, 0, "not be negative"),
-    ):
-        if array is None:
-            continue
-        own = zip(index[len(index) + 1 - array.ndim :], array.shape, strict=False)
-        values = backend.memory.dense(array[tuple(i * (n != 1) for i, n in own)])
-        if (column := backend.find_outside(values, low, LARGEST_FLOAT)) is not None:
-            got = element(values, column)
-            raise BadData.in_row(row, shape, f"{label} must {rule}, got {got}", f" at index {column}")
-    after = " after its bias, bitmask and penalties, or these overflow" if logits.is_adjusted else ""
-    raise BadData.in_row(row, shape, f"{name} must have a token that is not masked, got only -inf", after)

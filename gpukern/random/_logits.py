@@ -1,5 +1,6 @@
 """Drawing tokens from logits, and their log-probabilities."""
 
+import functools
 from typing import Any, NamedTuple
 
 from .._core import arguments
@@ -10,7 +11,8 @@ from .._core.records import record
 from .._core.shapes import rows_of
 from .._core.splits import Rows
 from .._interop import apply, traceable
-from ..backends.interface import Array, Computer, Logits, Stream
+from ..backends.interface import Array, Computer, Logits, Peaks, Stream
+from . import _logit_checks as checks
 from . import _logit_options as shared
 from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS, WEIGHING
 
@@ -47,24 +49,23 @@ def _rows(args: Args, *per_row: str) -> tuple[int, ...]:
     return leading
 
 
-def _check(backend: Computer, args: Args) -> tuple[Logits, Array]:
-    shared.check_options(backend, args)
-    logits = shared.logits_of(backend, args.logits, args)
-    return logits, shared.checked_peaks(backend, "logits", logits)
-
-
-def _logits_and_peaks(backend: Computer, args: Args) -> tuple[Logits, Array]:
+def _read(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
     if args.found:
-        return args.found[:2]
+        return args.found
     logits = shared.logits_of(backend, args.logits, args)
-    return logits, backend.logit_peaks(logits)
+    return logits, backend.logit_peaks(logits, with_raw)
+
+
+def _check(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
+    logits, peaks = _read(backend, args, with_raw)
+    limits = checks.token_limits("tokens", getattr(args, "tokens", None), args.logits.shape[-1])
+    checks.require_good(backend, logits, peaks, limits + checks.option_limits(args))
+    return logits, peaks
 
 
 def _draw(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     noise = shared.noise_of(args, stream, first_row)
-    backend.sample_logits(
-        results[0].reshape(-1), None, *_logits_and_peaks(backend, args), shared.filters_of(args), noise
-    )
+    backend.sample_logits(results[0].reshape(-1), *_read(backend, args), shared.filters_of(args), noise)
 
 
 _DRAWN_ROWS = Rows("logits", *PER_TOKEN, per_row=PER_ROW + SEEDS)
@@ -111,8 +112,8 @@ def sample_logits(
 
     1. `bias` is added. `bitmask` is int32, with bit t % 32 of word t // 32 for token t; a 0 masks it.
     2. A token in `prompt_mask`, or with `output_counts` above 0, is divided by `repetition_penalty` if it is
-       positive, and else multiplied.
-    3. A token with a count above 0 loses `frequency_penalty` x count + `presence_penalty`.
+       positive, and else multiplied. That penalty needs one of the two.
+    3. A token with a count above 0 loses `frequency_penalty` x count + `presence_penalty`. These need the counts.
     4. `temperature` divides; 0 takes the first maximum.
     5. `top_k` (0 and -1 are off); `top_p`, the smallest set of the likeliest remaining tokens whose share of the
        remaining mass reaches p; and `min_p`, relative to the likeliest token. With `order="vllm"`, `min_p` comes
@@ -122,11 +123,12 @@ def sample_logits(
     own to each kept token, so a small change in the logits seldom changes the draw. Its probabilities are right to
     about 2**-32, plus a millionth of themselves.
 
-    With `row_seeds` (taken modulo 2**64) and `row_steps` in place of `rng`, a row draws what it would alone with
-    `rng=Key(seed, step, name)`, whatever its batch or `offset`. With `check=False` a bad row is -1.
+    `row_seeds` (taken modulo 2**64) and `row_steps`, the number of tokens that each request has drawn, go together in
+    place of `rng`. A row then draws what it would alone with `rng=Key(seed, step, name)`, whatever its batch or
+    `offset`. With `check=False` a bad row is -1.
 
     >>> logits = np.log([[0.5, 0.3, 0.15, 0.05]] * 1000)
-    >>> sorted(set(gk.random.sample_logits(logits, top_p=0.7, row_seeds=np.arange(1000)).tolist()))
+    >>> sorted(set(gk.random.sample_logits(logits, top_p=0.7, row_seeds=np.arange(1000), row_steps=0).tolist()))
     [0, 1]
     >>> int(gk.random.sample_logits([2.0, 1.5, 1.8], temperature=0, bitmask=np.int32([0b011]),
     ...                             output_counts=[1, 0, 0], presence_penalty=1.0))
@@ -146,25 +148,10 @@ def _infer_with_log_probs(args: Args) -> list[Spec]:
     return [Spec(rows, INT64), Spec(rows, real), Spec(rows, real), Spec(listed, INT64), Spec(listed, real)]
 
 
-def _check_with_log_probs(backend: Computer, args: Args) -> tuple[Logits, Array, Array]:
-    logits, peaks = _check(backend, args)
-    return (
-        logits,
-        peaks,
-        shared.checked_peaks(backend, "logits", Logits(logits.values)) if logits.is_adjusted else peaks,
-    )
-
-
 def _draw_with_log_probs(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
-    tokens, raw, kept = (result.reshape(-1) for result in results[:3])
-    logits, peaks = _logits_and_peaks(backend, args)
-    backend.sample_logits(
-        tokens, kept, logits, peaks, shared.filters_of(args), shared.noise_of(args, stream, first_row)
-    )
-    given = Logits(logits.values)
-    if logits.is_adjusted:
-        peaks = args.found[2] if args.found else backend.logit_peaks(given)
-    backend.raw_log_probs(raw, *[top.reshape(tokens.size, args.top_n) for top in results[3:]], tokens, given, peaks)
+    rows, noise = results[0].size, shared.noise_of(args, stream, first_row)
+    flat = [result.reshape(rows) for result in results[:3]] + [top.reshape(rows, args.top_n) for top in results[3:]]
+    backend.sample_with_log_probs(flat, *_read(backend, args, with_raw=True), shared.filters_of(args), noise)
 
 
 SAMPLE_WITH_LOG_PROBS = Op(
@@ -173,7 +160,7 @@ SAMPLE_WITH_LOG_PROBS = Op(
     _infer_with_log_probs,
     _draw_with_log_probs,
     _DRAWN_ROWS,
-    _check_with_log_probs,
+    functools.partial(_check, with_raw=True),
 )
 
 
@@ -181,8 +168,8 @@ SAMPLE_WITH_LOG_PROBS = Op(
 def sample_with_log_probs(logits: Any, *, top_n: int = 0, **options: Any) -> Sampled:
     """The tokens of `sample_logits` with these `options`, their log-probabilities, and the `top_n` likeliest tokens.
 
-    `top_n` is at most 1,024. With `check=False` a bad row has -1 and NaN; if only a masked logit is bad, its raw
-    results alone do.
+    `top_n` is at most 1,024. With `check=False` a bad row has -1 and NaN. Where `bitmask` hides the only bad logit,
+    the token and `kept` are still right, and only the raw results are -1 and NaN.
 
     >>> sampled = gk.random.sample_with_log_probs(np.log([0.6, 0.2, 0.1, 0.1]), top_k=2, rng=0)
     >>> int(sampled.tokens), np.exp([sampled.raw, sampled.kept]).round(2).tolist()
@@ -200,14 +187,8 @@ def _check_one_token(args: Args, inputs: dict[str, Any]) -> None:
         raise ValueError(f"tokens must be in [0, {length}), got {token}")
 
 
-def _check_tokens(backend: Computer, args: Args) -> tuple[Logits, Array]:
-    length = args.logits.shape[-1]
-    shared.require_in_each_row(backend, "tokens", args.tokens, 0, length - 1, f"be in [0, {length})")
-    return _check(backend, args)
-
-
 def _weigh(backend: Computer, results: list[Array], args: Args, *_: Any) -> None:
-    backend.log_probs(results[0].reshape(-1), args.tokens, *_logits_and_peaks(backend, args), shared.filters_of(args))
+    backend.log_probs(results[0].reshape(-1), args.tokens, *_read(backend, args), shared.filters_of(args))
 
 
 LOG_PROBS = Op(
@@ -216,7 +197,7 @@ LOG_PROBS = Op(
     lambda args: [Spec(_rows(args, "tokens"), wide(args.logits.dtype))],
     _weigh,
     Rows("logits", *PER_TOKEN, per_row=("tokens", *PER_ROW)),
-    _check_tokens,
+    _check,
     _check_one_token,
     in_place=False,
 )

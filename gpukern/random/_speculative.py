@@ -8,15 +8,18 @@ from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import rows_of, shape_or_scalar
 from .._core.splits import Along, Split
 from .._interop import apply, traceable
-from ..backends.interface import Array, Computer, Logits, Stream
+from ..backends.interface import Array, Computer, Logits, Peaks, Stream, WeighedDraft
+from . import _logit_checks as checks
 from . import _logit_options as shared
-from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS
+from ._logit_options import DRAWING, LEAST_POSITIVE, LOGITS, PER_ROW, PER_TOKEN, SEEDS
 
 _INPUTS = {
     "target_logits": LOGITS,
     "draft_logits": LOGITS._replace(optional=True),
     "draft_tokens": Input(INTEGERS),
 } | DRAWING
+_PROBABILITY = "the probability of draft_tokens under draft_logits"
+_DRAWN_RULE = "be positive (draw the drafts with these options, or pass draft_logits=None if they were not random)"
 
 
 def _infer(args: Args) -> list[Spec]:
@@ -51,30 +54,46 @@ def _by_place(args: Args) -> Args:
     return Args(**vars(args) | changed)
 
 
-def _models(backend: Computer, args: Args) -> dict[str, Logits]:
-    target = shared.logits_of(backend, args.target_logits, _by_place(args))
+def _drafts_count(target: Logits) -> bool:
+    """Whether each place must count the drafts before it as output."""
     counts = target.output_counts
-    if counts is not None and (counts.ndim == 1 or counts.shape[1] == 1):
+    if counts is None:
+        return target.prompt_mask is not None
+    return bool(counts.ndim == 1 or counts.shape[1] == 1)
+
+
+def _read(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, Peaks]:
+    """The draft, and the target with its peaks."""
+    by_place = _by_place(args)
+    target = shared.logits_of(backend, args.target_logits, by_place)
+    if _drafts_count(target):
         target = target._replace(drafts=args.draft_tokens)
-    if args.draft_logits is None:
-        return {"target_logits": target}
-    return {
-        "target_logits": target,
-        "draft_logits": target._replace(values=shared.readable(backend, args.draft_logits)),
-    }
+    draft = None
+    if args.draft_logits is not None:
+        logits = target._replace(values=shared.readable(backend, args.draft_logits))
+        draft = backend.weigh_draft(args.draft_tokens, logits, backend.logit_peaks(logits), shared.filters_of(by_place))
+    return draft, target, backend.logit_peaks(target)
 
 
-def _check(backend: Computer, args: Args) -> list[tuple[Logits, Array]]:
-    shared.check_options(backend, args)
-    length = args.target_logits.shape[-1]
-    shared.require_in_each_row(backend, "draft_tokens", args.draft_tokens, 0, length - 1, f"be in [0, {length})")
-    return [(logits, shared.checked_peaks(backend, name, logits)) for name, logits in _models(backend, args).items()]
+def _check(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, Peaks]:
+    draft, target, peaks = found = _read(backend, args)
+    limits = checks.option_limits(args) + checks.token_limits(
+        "draft_tokens", args.draft_tokens, target.values.shape[-1]
+    )
+    # A bad row of the draft's logits breaks this limit too.
+    possible = [checks.Limit(_PROBABILITY, draft.probabilities, LEAST_POSITIVE, 1, _DRAWN_RULE)] if draft else []
+    if checks.is_bad(backend, peaks, limits + possible):
+        checks.require_within(backend, limits)
+        checks.require_finite_peaks(backend, "target_logits", target, peaks)
+        if draft:
+            checks.require_finite_peaks(backend, "draft_logits", draft.logits, backend.logit_peaks(draft.logits))
+        checks.require_within(backend, possible)
+    return found
 
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, first_request: Any) -> None:
-    models = args.found or [(logits, backend.logit_peaks(logits)) for logits in _models(backend, args).values()]
-    noise = shared.noise_of(args, stream, first_request)
-    backend.verify_draft(tuple(results), args.draft_tokens, models, shared.filters_of(_by_place(args)), noise)
+    models, noise = args.found or _read(backend, args), shared.noise_of(args, stream, first_request)
+    backend.verify_draft(results, args.draft_tokens, *models, shared.filters_of(_by_place(args)), noise)
 
 
 VERIFY_DRAFT = Op("verify_draft", _INPUTS, _infer, _run, _split, _check)
@@ -89,15 +108,16 @@ def verify_draft(target_logits: Any, draft_logits: Any, draft_tokens: Any, **opt
     if there is none, one more token is drawn from p. It returns the tokens, (B, k + 1) and padded with -1, and the
     number of drafts accepted, (B,).
 
-    The `options` are those of `sample_logits`, and apply to both models: draw the draft with the same ones. Each has
-    a value or row for all requests, for each, or for each of the (B, k + 1) places. `output_counts` that are not given
-    for each place grow by the drafts before it. Seeds and steps are one for each request, and give noise that is
-    independent of the draft's. With `check=False` a bad request is all -1.
+    The `options` are those of `sample_logits`, and apply to both models: draw the draft with the same ones. A draft
+    that could not have been drawn that way is refused. Each option has a value or row for all requests, for each, or
+    for each of the (B, k + 1) places. Penalties count the drafts before each place as output, unless `output_counts`
+    is given for each place. Seeds and steps are one for each request, and give noise that is independent of the
+    draft's. With `check=False` a bad request is all -1.
 
     >>> target, draft = np.log([[[0.2, 0.4, 0.4]] * 2] * 20_000), np.log([[[0.6, 0.2, 0.2]]] * 20_000)
     >>> seeds = np.arange(20_000)
-    >>> drafted = gk.random.sample_logits(draft[:, 0], row_seeds=seeds)
-    >>> tokens, accepted = gk.random.verify_draft(target, draft, drafted[:, None], row_seeds=seeds)
+    >>> drafted = gk.random.sample_logits(draft[:, 0], row_seeds=seeds, row_steps=0)
+    >>> tokens, accepted = gk.random.verify_draft(target, draft, drafted[:, None], row_seeds=seeds, row_steps=0)
     >>> (np.bincount(tokens[:, 0]) / 20_000).round(1).tolist(), round(float(accepted.mean()), 1)
     ([0.2, 0.4, 0.4], 0.6)
     """

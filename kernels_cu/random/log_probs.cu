@@ -1,21 +1,20 @@
-// The probabilities of tokens, given the peaks of their rows. masses[rows][tiles] is scratch.
+// The probabilities of tokens, given the peaks of their rows.
 #include "random/logits_row.cuh"
 
-// summaries[rows], or if that is null, the log-probabilities out[rows] of one token for each row.
-KERNEL(THREADS) summarize_rows(Summary* summaries, Real* out, RowOption tokens, u64* masses, const IN* data,
-                               Layout layout, const Rank* peaks, Filters filters) {
+// summaries[rows], and the probabilities[rows] and log_probs[rows] of one token for each row. Any of them may be null.
+KERNEL(THREADS, LEAST_BLOCKS) summarize_rows(Summary* summaries, f64* probabilities, Real* log_probs, RowOption tokens,
+                                             const IN* data, Layout layout, const Rank* peaks, SURVEY_PARAMETERS,
+                                             Filters filters) {
     __shared__ Scratch scratch;
     const RowIndex index(blockIdx.x, layout.places);
-    Distribution row({layout, data}, peaks, index, scratch);
-    row.filter(filters, scratch);
-    masses += index.row * row.tiles;
-    Summary summary = {row, row.valid ? row.total_mass(masses, scratch) : 0, -1};
-    if (row.greedy) {
-        summary.only = row.locate(0, row.tile_weights(), masses, scratch);
-        summary.total = mass_of(row.unit());
-    }
-    if (threadIdx.x >= WARP) return;
-    const Real log_prob = summary.log_prob(row, tokens.integer(index));
-    if (threadIdx.x == 0 && summaries) summaries[index.row] = summary;
-    else if (threadIdx.x == 0) out[index.row] = log_prob;
+    Distribution row({layout, data}, peaks, index, filters, SURVEY_ARGUMENTS, scratch);
+    i64 only = -1;
+    if (row.greedy) only = row.first_token_of(row.peak, scratch), row.total = mass_of(row.unit());
+    else if (row.valid) row.filter(true, nullptr, scratch);
+    const Summary summary = {row, row.total, only};
+    if (threadIdx.x > 0) return;
+    if (summaries) summaries[index.row] = summary;
+    const i64 token = tokens.integer(index);
+    if (probabilities) probabilities[index.row] = summary.probability(row, token);
+    if (log_probs) log_probs[index.row] = summary.log_prob(row, token);
 }

@@ -1,5 +1,5 @@
 // Rows of logits, in tiles that one warp takes. Defined by the caller: IN; ADJUSTED, which is 1 if any bias, mask or
-// penalty applies; and the element types BIAS, COUNT and PROMPT.
+// penalty applies; HAS_DRAFTS, 1 if Layout's drafts count; and the element types BIAS, COUNT, PROMPT and DRAFT_TOKEN.
 #pragma once
 #include "common/access.cuh"
 #include "common/collectives.cuh"
@@ -11,6 +11,26 @@ constexpr int TILE = LOGITS_TILE, ITEMS = TILE / WARP;
 typedef Run<Real, ITEMS> Reals;
 
 DEVICE i64 lane_start(i64 tile) { return tile * TILE + threadIdx.x % WARP * ITEMS; }
+
+// Each is 0 or 1.
+typedef Run<u32, ITEMS> Flags;
+
+// Calls body(i) for each flag that is set, which are usually few. A warp makes as many calls as its busiest lane needs.
+template <class Body> DEVICE void for_each_flagged(const Flags& flags, Body body) {
+    constexpr int PIECE = ITEMS < 8 * sizeof(Mask) ? ITEMS : 8 * sizeof(Mask);
+    for (int first = 0; first < ITEMS; first += PIECE) {
+        Run<u32, PIECE> piece;
+        memcpy(&piece, &flags[first], sizeof piece);
+#pragma unroll 1
+        for (Mask left = mask_of(piece); left; left &= left - 1) body(first + first_of(left));
+    }
+}
+
+template <class T> DEVICE T element(const Run<T, ITEMS>& run, int chosen) {
+    T value = run[0];
+    with_index<ITEMS>(chosen, [&](int i) { value = run[i]; });
+    return value;
+}
 
 // An integer that sorts as the logit does, with every NaN on top.
 typedef BitsOf<Real> Rank;
@@ -36,43 +56,78 @@ struct Layout {
     i64 length, places;
     Strided values, bias, bitmask, output_counts, prompt_mask;
     RowOption repetition_penalty, frequency_penalty, presence_penalty;
-    // The tokens to count at each later place of their group, or a NUMBER for none.
+    // With HAS_DRAFTS, the tokens to count at each later place of their group.
     RowOption drafts;
 };
 
 struct Logits : Layout { const void* data; };
 
-// Reads one row. Its bias, mask and penalties are applied in registers on every read, in an order that FIXES BITS.
-template <class In> struct RowOf {
+// Reads one row as it was given. Reading is inlined many times, and each branch in it is slow to compile.
+template <class In> struct GivenRow {
     const In* values;
-    i64 length, tiles;
+    i64 length;
+    u32 tiles;
+
+    DEVICE GivenRow(const Logits& logits, const RowIndex& index)
+        : values((const In*)((const u8*)logits.data + logits.values.offset(index))), length(logits.length),
+          tiles(ceil_div(length, TILE)) {}
+
+    // How much of the run at `start` is in the row.
+    DEVICE int inside(i64 start) const { return (int)greater<i64>(lesser<i64>(length - start, ITEMS), 0); }
+
+    // A run of one of the row's arrays, element by element, with zeros past the end.
+    template <class T> DEVICE Run<T, ITEMS> ragged_run_of(const T* data, i64 start) const {
+        const int count = inside(start);
+        Run<T, ITEMS> run;
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i) run[i] = i < count ? (data + start)[i] : T{};
+        return run;
+    }
+
+    template <class T> DEVICE Run<T, ITEMS> run_of(const T* data, i64 start) const {
+        return moves_whole<ITEMS>(data, start, length) ? load<ITEMS>(data, start, Whole{}) : ragged_run_of(data, start);
+    }
+
+    // Past the end of the row it is -inf.
+    DEVICE Reals given(i64 start) const {
+        if (moves_whole<ITEMS>(values, start, length)) return read<Real, ITEMS>(values, start, Whole{});
+        Reals logits = convert_run<Real>(ragged_run_of(values, start));
+        const int count = inside(start);
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i) logits[i] = i < count ? logits[i] : -infinity<Real>();
+        return logits;
+    }
+};
+
+// A row whose bias, mask and penalties are applied in registers on every read, in an order that FIXES BITS.
+struct LogitRow : GivenRow<IN> {
     const BIAS* bias = nullptr;
     const u32* bitmask = nullptr;
     const COUNT* output_counts = nullptr;
     const PROMPT* prompt_mask = nullptr;
-    RowOption drafts;
+    Strided drafts;
     RowIndex index;
-    i64 earlier_drafts = 0;
     Real repetition = (Real)1, frequency = (Real)0, presence = (Real)0;
     bool has_valid_penalties = true;
 
-    DEVICE RowOf(const Logits& logits, const RowIndex& index)
-        : values((const In*)((const u8*)logits.data + logits.values.offset(index))), length(logits.length),
-          tiles(ceil_div(length, TILE)), drafts(logits.drafts), index(index) {
+    DEVICE LogitRow(const Logits& logits, const RowIndex& index)
+        : GivenRow(logits, index), drafts(logits.drafts.array), index(index) {
         if constexpr (ADJUSTED) {
             bias = logits.bias.at<BIAS>(index), bitmask = logits.bitmask.at<u32>(index);
             output_counts = logits.output_counts.at<COUNT>(index), prompt_mask = logits.prompt_mask.at<PROMPT>(index);
-            earlier_drafts = drafts.kind == RowOption::NUMBER ? 0 : index.place;
-            const f64 given[] = {logits.repetition_penalty.real(index), logits.frequency_penalty.real(index),
+            const f64 asked[] = {logits.repetition_penalty.real(index), logits.frequency_penalty.real(index),
                                  logits.presence_penalty.real(index)};
-            has_valid_penalties = given[0] > 0.0 && is_finite(given[0]) && is_finite(given[1]) && is_finite(given[2]);
-            repetition = convert<Real>(given[0]);
-            frequency = convert<Real>(given[1]), presence = convert<Real>(given[2]);
+            has_valid_penalties = (asked[0] > 0.0) & is_finite(asked[0]) & is_finite(asked[1]) & is_finite(asked[2]);
+            // A penalty that is on must have something to fall on.
+            if (!output_counts)
+                has_valid_penalties &= (prompt_mask || asked[0] == 1.0) && asked[1] == 0.0 && asked[2] == 0.0;
+            repetition = convert<Real>(asked[0]);
+            frequency = convert<Real>(asked[1]), presence = convert<Real>(asked[2]);
         }
     }
 
     DEVICE_LONG void add_bias(Reals& logits, i64 start) const {
-        const Reals added = read<Real, ITEMS>(bias, start, length);
+        const Reals added = convert_run<Real>(run_of(bias, start));
 #pragma unroll
         for (int i = 0; i < ITEMS; ++i) logits[i] = ieee_add(logits[i], added[i]);
     }
@@ -80,78 +135,107 @@ template <class In> struct RowOf {
     DEVICE_LONG void mask(Reals& logits, i64 start) const {
         constexpr int AT_ONCE = ITEMS < 32 ? ITEMS : 32;
         for (int first = 0; first < ITEMS; first += AT_ONCE) {
-            const u64 token = start + first;
-            const u32 allowed = token < (u64)length ? bitmask[token / 32] >> token % 32 : 0;
+            const u64 token = lesser(start + first, length - 1);
+            const u32 allowed = bitmask[token / 32] >> token % 32;
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i)
                 logits[first + i] = allowed >> i & 1 ? logits[first + i] : -infinity<Real>();
         }
     }
 
-    // A negative count makes its logit NaN, and so its row bad.
-    DEVICE_LONG void penalize(Reals& logits, i64 start) const {
-        const auto given = output_counts ? load<ITEMS>(output_counts, start, length) : Run<COUNT, ITEMS>{};
-        const auto prompt = prompt_mask ? load<ITEMS>(prompt_mask, start, length) : Run<PROMPT, ITEMS>{};
-        Reals counts;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) counts[i] = (Real)given[i];
+    DEVICE bool has_penalties() const { return output_counts || prompt_mask; }
+
+    // Calls body(token) for each draft before this row's place.
+    template <class Body> DEVICE void for_each_earlier_draft(Body body) const {
+        if constexpr (HAS_DRAFTS) {
 #pragma unroll 1
-        for (i64 draft = 0; draft < earlier_drafts; ++draft)
-            if (const u64 own = (u64)drafts.integer(index.at_place(draft)) - start; own < ITEMS)
-                with_index<ITEMS>((int)own, [&](int i) { counts[i] = counts[i] + (Real)1; });
-        // Most runs have no token to penalize, and are spared the divisions.
-        u32 any_seen = 0;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) any_seen |= (counts[i] != (Real)0) | (prompt[i] != 0);
-        if (!any_seen) return;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) {
-            const Real x = logits[i], divided = ieee_div(x, repetition), multiplied = ieee_mul(x, repetition);
-            const Real repeated = either((SignedBits<Real>)to_bits(x) < 0, multiplied, divided);
-            const Real lowered = ieee_add(repeated, ieee_negate(ieee_add(ieee_mul(frequency, counts[i]), presence)));
-            const Real penalized = either(counts[i] > (Real)0, lowered, either(prompt[i] != 0, repeated, x));
-            logits[i] = either(counts[i] < (Real)0, quiet_nan<Real>(), penalized);
+            for (i64 place = 0; place < index.place; ++place)
+                body((i64)*(const DRAFT_TOKEN*)(drafts.address + drafts.offset(index.at_place(place))));
         }
     }
 
-    // This lane's share of a tile. Past the end of the row it ranks below everything.
-    DEVICE Ranks ranks(i64 tile) const {
-        const i64 start = lane_start(tile);
-        const int inside = (int)lesser<i64>(length - start, ITEMS);
-        Reals logits = read<Real, ITEMS>(values, start, length);
+    // A negative count makes its logit NaN, and so its row bad.
+    DEVICE Real penalized(Real x, Real count, bool is_in_prompt) const {
+        const Real divided = ieee_div(x, repetition), multiplied = ieee_mul(x, repetition);
+        const Real repeated = either((SignedBits<Real>)to_bits(x) < 0, multiplied, divided);
+        const Real lowered = ieee_subtract(repeated, ieee_add(ieee_mul(frequency, count), presence));
+        const Real result = either(count > (Real)0, lowered, either(is_in_prompt, repeated, x));
+        return either(count < (Real)0, quiet_nan<Real>(), result);
+    }
+
+    DEVICE Real penalized_at(Real x, i64 token) const {
+        Real count = output_counts ? (Real)output_counts[token] : (Real)0;
+        for_each_earlier_draft([&](i64 draft) { count = count + (draft == token ? (Real)1 : (Real)0); });
+        return penalized(x, count, prompt_mask && prompt_mask[token]);
+    }
+
+    DEVICE_LONG void penalize(Reals& logits, i64 start) const {
+        const auto outputs = output_counts ? run_of(output_counts, start) : Run<COUNT, ITEMS>{};
+        const auto prompt = prompt_mask ? run_of(prompt_mask, start) : Run<PROMPT, ITEMS>{};
+        Flags seen;
+        Reals counts;
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i) seen[i] = (outputs[i] != 0) | (prompt[i] != 0), counts[i] = (Real)outputs[i];
+        for_each_earlier_draft([&](i64 draft) {
+            if (const u64 own = (u64)draft - start; own < (u64)inside(start))
+                with_index<ITEMS>((int)own, [&](int i) { seen[i] = 1, counts[i] = counts[i] + (Real)1; });
+        });
+        u32 seen_count = 0;
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i) seen_count += seen[i];
+        if (ITEMS > LOGITS_PENALIZED_ONE_BY_ONE && seen_count > LOGITS_PENALIZED_ONE_BY_ONE) {
+            for (int i = 0; i < ITEMS; ++i) logits[i] = penalized(logits[i], counts[i], prompt[i] != 0);
+            return;
+        }
+        for_each_flagged(seen, [&](int chosen) {
+            const Real x = penalized_at(element(logits, chosen), start + chosen);
+            with_index<ITEMS>(chosen, [&](int i) { logits[i] = x; });
+        });
+    }
+
+    DEVICE void adjust(Reals& logits, i64 start) const {
         if constexpr (ADJUSTED) {
             if (bias) add_bias(logits, start);
             if (bitmask) mask(logits, start);
-            if (output_counts || prompt_mask) penalize(logits, start);
+            if (has_penalties()) penalize(logits, start);
         }
-        Ranks ranks;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) ranks[i] = i < inside ? rank_of(logits[i]) : 0;
-        return ranks;
     }
 
-    // One token's rank, for a whole warp.
     DEVICE Rank rank_at(i64 token) const {
-        const Ranks all = ranks(token / TILE);
-        Rank own = 0;
-        with_index<ITEMS>((int)(token % ITEMS), [&](int i) { own = all[i]; });
-        return __shfl_sync(ALL_LANES, own, (int)(token % TILE / ITEMS));
+        Real x = convert<Real>(values[token]);
+        if constexpr (ADJUSTED) {
+            if (bias) x = ieee_add(x, convert<Real>(bias[token]));
+            if (bitmask && !(bitmask[(u64)token / 32] >> (u64)token % 32 & 1)) x = -infinity<Real>();
+            x = penalized_at(x, token);
+        }
+        return rank_of(x);
     }
 };
-typedef RowOf<IN> LogitRow;
 
-// Calls body(i, rank) for the ranks in [low, high], which are usually few. A warp makes as many calls as its busiest
-// lane needs.
-template <class Body> DEVICE void for_each_between(const Ranks& ranks, Rank low, Rank high, Body body) {
-    constexpr int PIECE = ITEMS < 8 * sizeof(Mask) ? ITEMS : 8 * sizeof(Mask);
-    for (int first = 0; first < ITEMS; first += PIECE) {
-        Run<u32, PIECE> between;
+DEVICE Ranks ranks_of(const Reals& logits) {
+    Ranks ranks;
 #pragma unroll
-        for (int i = 0; i < PIECE; ++i) between[i] = ranks[first + i] - low <= high - low;
-        for (Mask left = mask_of(between); left; left &= left - 1) {
-            Rank rank = 0;
-            with_index<ITEMS>(first + first_of(left), [&](int i) { rank = ranks[i]; });
-            body(first + first_of(left), rank);
-        }
+    for (int i = 0; i < ITEMS; ++i) ranks[i] = rank_of(logits[i]);
+    return ranks;
+}
+
+// Calls body(i, rank) for the ranks in [low, high].
+template <class Body> DEVICE void for_each_between(const Ranks& ranks, Rank low, Rank high, Body body) {
+    Flags between;
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) between[i] = ranks[i] - low <= high - low;
+    for_each_flagged(between, [&](int i) { body(i, element(ranks, i)); });
+}
+
+// Calls body(tile) with a whole warp, for every `parts`-th tile from `part` on that is_wanted(tile). The warp asks
+// about WARP of them at once.
+template <class IsWanted, class Body>
+DEVICE void for_each_wanted_tile(u32 tiles, u32 part, u32 parts, IsWanted is_wanted, Body body) {
+#pragma unroll 1
+    for (u32 first = part; first < tiles; first += WARP * parts) {
+        const u32 own = first + threadIdx.x % WARP * parts;
+#pragma unroll 1
+        for (u32 left = __ballot_sync(ALL_LANES, own < tiles && is_wanted(own)); left; left &= left - 1)
+            body(first + first_of(left) * parts);
     }
 }

@@ -29,6 +29,11 @@ struct RowNoise {
     DEVICE Run<u32, ITEMS> token_words(i64 tile) const {
         return stream.several<u32, ITEMS>(lane_start(tile) / 4, ~position);
     }
+
+    DEVICE u32 token_word(u32 token) const {
+        const Words words = stream.words(token / 4, ~position);
+        return token & 2 ? (token & 1 ? words[3] : words[2]) : (token & 1 ? words[1] : words[0]);
+    }
 };
 
 // -ln(1 - u) for u = (word + 1/2) 2^-32. The series keeps the digits of a short wait, which is what lets an unlikely
@@ -40,14 +45,20 @@ DEVICE f32 exponential_wait(u32 word) {
     return word < 1u << 26 ? series : direct;
 }
 
-// The token with the largest weight / wait, which is the largest logit plus Gumbel noise; the first of any ties.
-// -1 if no token has mass. Weights are 0 below `low`.
-template <class Weights>
-DEVICE i64 draw_by_gumbel(const TiledRow& row, Rank low, Weights weights_of, const RowNoise& noise, Scratch& scratch) {
-    u32 best = 0;
+// The Gumbel method draws the token with the largest weight / wait, which is the largest logit plus Gumbel noise; the
+// first of any ties. These are the bits of that score, or 0 for a token with no mass.
+DEVICE u32 gumbel_score(Real weight, u32 word) {
+    const f32 score = convert<f32>(weight) * reciprocal(exponential_wait(word));
+    return to_bits(score) & (0 - (u32)(weight >= (Real)1));
+}
+
+// The best of the tokens that a thread has met.
+struct Leader {
+    u32 score = 0;
     u64 token = ~0ull;
-    row.for_each_tile(low, [&](i64 tile) {
-        const Reals weights = weights_of(tile);
+
+    // A thread must meet its tiles in order.
+    DEVICE void meet(i64 tile, const Reals& weights, const RowNoise& noise) {
         u32 any_mass = 0;
 #pragma unroll
         for (int i = 0; i < ITEMS; ++i) any_mass |= weights[i] >= (Real)1;
@@ -56,16 +67,40 @@ DEVICE i64 draw_by_gumbel(const TiledRow& row, Rank low, Weights weights_of, con
         Run<u32, ITEMS> scores;
         u32 top = 0;
 #pragma unroll
-        for (int i = 0; i < ITEMS; ++i) {
-            const f32 score = convert<f32>(weights[i]) * reciprocal(exponential_wait(words[i]));
-            scores[i] = to_bits(score) & (0 - (u32)(weights[i] >= (Real)1)), top = greater(top, scores[i]);
-        }
-        // A thread meets its tokens in order.
-        if (top <= best) return;
-        best = top;
+        for (int i = 0; i < ITEMS; ++i) scores[i] = gumbel_score(weights[i], words[i]), top = greater(top, scores[i]);
+        if (top <= score) return;
+        score = top;
 #pragma unroll
         for (int i = ITEMS - 1; i >= 0; --i) token = scores[i] == top ? lane_start(tile) + i : token;
-    });
-    const bool is_best = best == team_reduce<THREADS>((u64)best, Max(), scratch.warps);
-    return (i64)team_reduce<THREADS>(is_best ? token : ~0ull, Min(), scratch.warps);
+    }
+
+    // For a token under 2^32: a word that is larger for a better leader.
+    DEVICE u64 packed() const { return join(~(u32)token, score); }
+    static DEVICE i64 token_of(u64 packed) { return ~(u32)packed; }
+};
+
+// -1 if no token has mass. Weights are 0 below `low`.
+template <class Weights>
+DEVICE i64 draw_by_gumbel(const TiledRow& row, Rank low, Weights weights_of, const RowNoise& noise, Scratch& scratch) {
+    Leader own;
+    row.for_each_tile(low, [&](i64 tile) { own.meet(tile, weights_of(tile), noise); });
+    const bool is_best = own.score == team_reduce<THREADS>((u64)own.score, Max(), scratch.warps);
+    return (i64)team_reduce<THREADS>(is_best ? own.token : ~0ull, Min(), scratch.warps);
+}
+
+// The same for a surveyed row, one token at a time: of its candidates, if they are enough.
+DEVICE i64 draw_by_gumbel(const Distribution& row, const RowNoise& noise, Scratch& scratch) {
+    const Rank low = row.floor_of_mass();
+    const bool is_listed = row.list.has_all_from(low);
+    const u32 count = is_listed ? row.list.count() : row.length;
+    u64 best = is_listed ? row.list.survey->leader : 0;
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < count; i += THREADS) {
+        if (!is_listed && row.peaks[i / TILE] < low) continue;
+        const u32 token = is_listed ? row.list.tokens[i] : i;
+        const Rank rank = is_listed ? row.list.ranks[i] : row.rank_at(i);
+        if (rank < low) continue;
+        best = greater(best, Leader{gumbel_score(row.weight(rank), noise.token_word(token)), token}.packed());
+    }
+    return Leader::token_of(team_reduce<THREADS>(best, Max(), scratch.warps));
 }

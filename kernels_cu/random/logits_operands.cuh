@@ -52,8 +52,9 @@ struct RowOption {
 
     DEVICE f64 real(const RowIndex& index) const {
         const u64 high = bits(index);
-        if (kind == SIGNED || kind == UNSIGNED) return (f64)whole(high);
-        const f32 single = kind == IEEE && bytes == 2 ? decode_half((u16)(high >> 48)) : from_bits<f32>(high >> 32);
-        return bytes == 8 ? from_bits<f64>(high) : ieee_widen(single);
+        const bool is_half = kind == IEEE && bytes == 2;
+        const f32 single = either(is_half, decode_half((u16)(high >> 48)), from_bits<f32>(high >> 32));
+        const f64 fraction = either(bytes == 8, from_bits<f64>(high), ieee_widen(single));
+        return either(kind == SIGNED, (f64)whole(high), either(kind == UNSIGNED, (f64)(u64)whole(high), fraction));
     }
 };

@@ -1,72 +1,19 @@
 // The distribution that a row of logits gives after temperature and filters. One block takes a row, and all of it
 // calls each function that has scratch.
 //
-// Each filter raises a floor on the ranks. Tiles whose peak is below the floor are never read again. Masses are
-// integers, so no result depends on the order of sums.
+// Each filter raises a floor on the ranks. Tiles whose peak is below the floor are never read again, and none is read
+// while a survey's candidates hold all that matters. Every function is inlined, so steps that share one are written as
+// turns of a loop: that halves the time to compile.
 #pragma once
-#include "common/elementary.cuh"
 #include "random/logits_cut.cuh"
+#include "random/logits_survey.cuh"
 
-// A token's weight is its probability on a scale where the peak's is 2^unit_bits, and its mass is that rounded down.
-DEVICE u64 mass_of(Real weight) { return (u64)(i64)weight; }
-
-DEVICE u64 lane_mass(const Reals& weights) {
-    u64 sum = 0;
-#pragma unroll
-    for (int i = 0; i < ITEMS; ++i) sum += mass_of(weights[i]);
-    return sum;
+DEVICE Rank highest_of(const Rank* ranks, u32 count, Scratch& scratch) {
+    Rank highest = NO_RANK;
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < count; i += THREADS) highest = greater(highest, ranks[i]);
+    return team_reduce<THREADS>(highest, Max(), (Rank*)scratch.warps);
 }
-
-// A kernel's parameter.
-struct Filters {
-    RowOption temperature, top_k, top_p, min_p;
-    i64 min_p_first;
-};
-
-// What the filters leave. The kept tokens rank from `floor` to `peak`, and have at least `least_share` of the peak's
-// probability. The arithmetic here FIXES BITS.
-struct Kept {
-    Rank peak, floor = LEAST_FINITE_RANK;
-    Real coldness = (Real)1, least_share = (Real)0;
-    // Small enough that no row's total overflows.
-    int unit_bits;
-
-    DEVICE Real unit() const { return power_of_two<Real>(unit_bits); }
-    DEVICE Real log_share(Rank rank) const {
-        return ieee_mul(ieee_add(ranked(rank), ieee_negate(ranked(peak))), coldness);
-    }
-    DEVICE bool keeps(Rank rank, Real share) const {
-        return (rank >= floor) & (to_bits(share) >= to_bits(least_share));
-    }
-
-    DEVICE Real weight(Rank rank, Real share) const {
-        return from_bits<Real>(to_bits(share) & (0 - (Rank)keeps(rank, share))) * unit();
-    }
-    DEVICE u64 mass(Rank rank) const { return mass_of(weight(rank, exponential(log_share(rank)))); }
-
-    DEVICE Reals weights(const Ranks& ranks) const {
-        // As one loop, these two would branch, and not vectorize on a CPU.
-        Reals all;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) all[i] = exponential(log_share(ranks[i]));
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) all[i] = weight(ranks[i], all[i]);
-        return all;
-    }
-
-    DEVICE Real log_prob(Rank rank, u64 total) const {
-        const f64 log_total = logarithm((f64)(i64)total, -unit_bits);
-        const Real own = log_share(rank);
-        return keeps(rank, exponential(own)) ? convert<Real>(convert<f64>(own) - log_total + 0.0) : -infinity<Real>();
-    }
-
-    // Every token below this rank has a mass under 2^bits, or is not kept. The 0.1 covers every rounding.
-    DEVICE Rank floor_of_mass(int bits) const {
-        const int halvings = lesser(unit_bits - bits, -exponent_of<Real>(to_bits(least_share)));
-        const Real distance = ieee_div((Real)halvings * (Real)LN2 + (Real)0.1, coldness);
-        return greater(floor, rank_of(ieee_add(ranked(peak), ieee_negate(distance))));
-    }
-};
 
 // A row with the peaks of its tiles.
 struct TiledRow : LogitRow {
@@ -75,35 +22,87 @@ struct TiledRow : LogitRow {
     DEVICE TiledRow(const Logits& logits, const Rank* all_peaks, const RowIndex& index)
         : LogitRow(logits, index), peaks(all_peaks + index.row * tiles) {}
 
-    // Calls body(tile) with a whole warp, for each tile that reaches `low`. A warp looks at WARP peaks at once.
-    template <class Body> DEVICE void for_each_tile(Rank low, Body body) const {
-        for (i64 first = threadIdx.x / WARP; first < tiles; first += THREADS) {
-            const i64 own = first + threadIdx.x % WARP * WARPS;
-            for (u32 left = __ballot_sync(ALL_LANES, own < tiles && peaks[own] >= low); left; left &= left - 1)
-                body(first + first_of(left) * WARPS);
+    DEVICE_LONG Ranks ranks_from(i64 start) const {
+        if constexpr (SURVEYED && ADJUSTED) {
+            // Little of a surveyed row is read here. One token at a time takes a fifth of the code.
+            Ranks ranks = {};
+#pragma unroll 1
+            for (int turn = 0; turn < ITEMS; ++turn) {
+                const Rank rank = start + turn < length ? rank_at(start + turn) : MASKED_RANK;
+                with_index<ITEMS>(turn, [&](int i) { ranks[i] = rank; });
+            }
+            return ranks;
+        } else {
+            Reals logits = given(start);
+            adjust(logits, start);
+            return ranks_of(logits);
         }
     }
 
-    // The highest rank in [low, high] at which the amounts from the top down exceed `target`; else `low`. The peaks are
-    // some of the logits, so their own cut is no higher, and it rules out most tiles.
-    template <class Amount> DEVICE Rank cut(Rank low, Rank high, u64 target, Amount amount_of, Scratch& scratch) const {
-        const auto visit_peaks = [&](Rank low, Rank high, auto body) {
-            for (i64 tile = threadIdx.x; tile < tiles; tile += THREADS)
-                if (peaks[tile] >= low && peaks[tile] <= high) body(peaks[tile]);
-        };
-        const auto visit_logits = [&](Rank low, Rank high, auto body) {
+    // This lane's share of a tile.
+    DEVICE Ranks ranks(i64 tile) const { return ranks_from(lane_start(tile)); }
+
+    // Calls body(tile) with a whole warp, for each tile that reaches `low`.
+    template <class Body> DEVICE void for_each_tile(Rank low, Body body) const {
+        for_each_wanted_tile(tiles, threadIdx.x / WARP, WARPS, [&](i64 tile) { return peaks[tile] >= low; }, body);
+    }
+
+    // Calls body(rank) for the ranks in [low, high] of some[count], or of the whole row if `some` is null. Where the
+    // row is SELDOM_READ, it shares the loop of `some`, which is slower but takes fewer registers.
+    template <bool SELDOM_READ, class Body>
+    DEVICE void for_each_rank(const Rank* some, u32 count, Rank low, Rank high, Body body) const {
+        if (SELDOM_READ || some) {
+            if (!some) count = length;
+            const auto fetch = [&](u32 i) {
+                if (i >= count) return NO_RANK;
+                return !SELDOM_READ || some ? some[i] : peaks[i / TILE] < low ? NO_RANK : rank_at(i);
+            };
+            // Each load is under way a turn early.
+            Rank rank = NO_RANK;
+#pragma unroll 1
+            for (u32 i = threadIdx.x; i < count + THREADS; i += THREADS) {
+                const Rank next = fetch(i);
+                if (rank - low <= high - low) body(rank);
+                rank = next;
+            }
+        } else {
             for_each_tile(low, [&](i64 tile) {
                 for_each_between(ranks(tile), low, high, [&](int, Rank rank) { body(rank); });
             });
-        };
-        if constexpr (LONG_ROWS) low = find_cut(low, high, target, visit_peaks, amount_of, scratch);
-        return find_cut(low, high, target, visit_logits, amount_of, scratch);
+        }
+    }
+
+    // The highest rank in [low, high] at which the amounts from the top down exceed `target`, which loses the amounts
+    // above it; else `low`. It is looked for among the candidates first, whose sure tokens must not exceed `target`.
+    // Failing that, the peaks are some of the logits, so their own cut is no higher, and it rules out most tiles.
+    template <bool HAS_LIST, class Amount>
+    DEVICE Rank cut(const Candidates& list, Rank low, Rank high, u64& target, Amount amount_of,
+                    Scratch& scratch) const {
+        enum { CANDIDATES, PEAKS, LOGITS };
+#pragma unroll 1
+        for (int among = list.exist() ? CANDIDATES : LONG_ROWS ? PEAKS : LOGITS;; ++among) {
+            const bool is_list = HAS_LIST && among == CANDIDATES;
+            const Rank* const some = is_list ? list.ranks : LONG_ROWS && among == PEAKS ? peaks : nullptr;
+            const auto visit = [&](Rank from, Rank to, auto body) {
+                for_each_rank<HAS_LIST>(some, is_list ? list.count() : tiles, from, to, body);
+            };
+            u64 left = is_list ? target - list.survey->sure_mass : target;
+            const Rank lowest = is_list ? greater(low, list.floor) : low;
+            const Rank highest = is_list ? lesser(high, list.survey->guess.sure - 1) : high;
+            const Rank found = find_cut(lowest, highest, left, visit, amount_of, scratch);
+            const bool is_final = !some || (is_list && (found != NO_RANK || list.has_all_from(low)));
+            low = greater(low, found);
+            if (!is_final) continue;
+            target = left;
+            return low;
+        }
     }
 
     // The total mass of weights_of(tile), which are 0 below `low`. Each tile's goes to masses[tiles], unless that is
     // null. Ends with a barrier.
     template <class Weights> DEVICE u64 weigh(Rank low, Weights weights_of, u64* masses, Scratch& scratch) const {
-        for (i64 tile = threadIdx.x; masses && tile < tiles; tile += THREADS)
+#pragma unroll 1
+        for (u32 tile = threadIdx.x; masses && tile < tiles; tile += THREADS)
             if (peaks[tile] < low) masses[tile] = 0;
         u64 own = 0;
         for_each_tile(low, [&](i64 tile) {
@@ -118,6 +117,51 @@ struct TiledRow : LogitRow {
         return total;
     }
 
+    // The same, from a list that has every kept token with any mass. The sweep has left the sure tokens' in `masses`.
+    DEVICE u64 weigh(const Candidates& list, const Kept& kept, u64* masses, Scratch& scratch) const {
+        const bool starts_afresh = masses && list.survey->guess.sure == INF_RANK;
+#pragma unroll 1
+        for (u32 tile = threadIdx.x; starts_afresh && tile < tiles; tile += THREADS) masses[tile] = 0;
+        __syncthreads();
+        u64 own = 0;
+        const int count = list.count();
+#pragma unroll 1
+        for (int start = threadIdx.x * ITEMS; start < count; start += THREADS * ITEMS) {
+            // A list's room is a whole number of runs.
+            Ranks ranks = load<ITEMS>(list.ranks, start, Whole{});
+            const auto tokens = load<ITEMS>(list.tokens, start, Whole{});
+            const int inside = count - start;
+#pragma unroll
+            for (int i = 0; i < ITEMS; ++i) ranks[i] = i < inside ? ranks[i] : NO_RANK;
+            const Reals weights = kept.weights(ranks);
+            // Neighbours are mostly of one tile, and share an atomic.
+            u64 pending = 0;
+#pragma unroll
+            for (int i = 0; i < ITEMS; ++i) {
+                pending += mass_of(weights[i]);
+                const int next = lesser(i + 1, ITEMS - 1);
+                const bool tile_goes_on = i < next && next < inside && tokens[i] / TILE == tokens[next] / TILE;
+                if (tile_goes_on || !pending) continue;
+                if (masses) atomicAdd(masses + tokens[i] / TILE, pending);
+                own += pending, pending = 0;
+            }
+        }
+        return list.survey->sure_mass + team_reduce<THREADS>(own, Sum(), scratch.warps);
+    }
+
+    // The first token of the row's highest rank.
+    DEVICE i64 first_token_of(Rank peak, Scratch& scratch) const {
+        u32 tile = tiles;
+#pragma unroll 1
+        for (u32 own = threadIdx.x; own < tile; own += THREADS) tile = peaks[own] == peak ? own : tile;
+        tile = team_reduce<THREADS>(tile, Min(), (u32*)scratch.warps);
+        const Ranks all = ranks(tile);
+        int place = TILE;
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i) place = lesser<int>(place, all[i] == peak ? lane_start(0) + i : TILE);
+        return (i64)tile * TILE + team_reduce<WARP>(place, Min());
+    }
+
     // The token at which the running mass exceeds `target`, which is below the total. `masses` are from `weigh`.
     template <class Weights>
     DEVICE i64 locate(u64 target, Weights weights_of, const u64* masses, Scratch& scratch) const {
@@ -125,10 +169,13 @@ struct TiledRow : LogitRow {
         if (threadIdx.x < WARP) {
             const Reals weights = weights_of(tile);
             const u64 own = lane_mass(weights);
-            target -= team_scan<WARP>(own) - own;
+            u64 prefix = team_scan<WARP>(own) - own;
+            if (prefix <= target && target < prefix + own) {
+                int passed = 0;
 #pragma unroll
-            for (int i = 0; i < ITEMS; target -= mass_of(weights[i++]))
-                if (target < mass_of(weights[i])) scratch.found = lane_start(tile) + i;
+                for (int i = 0; i < ITEMS; ++i) prefix += mass_of(weights[i]), passed += prefix <= target;
+                scratch.found = lane_start(tile) + passed;
+            }
         }
         __syncthreads();
         const i64 token = scratch.found;
@@ -137,58 +184,49 @@ struct TiledRow : LogitRow {
     }
 };
 
-struct Distribution : TiledRow, Kept {
-    // A bad row or option is not `valid`. Temperature 0 is `greedy`: it keeps the peak's ties, of which the first wins.
-    bool valid, greedy = false;
+struct Distribution : TiledRow, Rules {
+    Candidates list;
+    // The mass of what is kept, or 0 while it is not known.
+    u64 total;
 
-    // With no temperature or filter.
-    DEVICE Distribution(const Logits& logits, const Rank* all_peaks, const RowIndex& index, Scratch& scratch)
-        : TiledRow(logits, all_peaks, index) {
-        u64 highest = 0;
-        for (i64 tile = threadIdx.x; tile < tiles; tile += THREADS) highest = greater<u64>(highest, peaks[tile]);
-        peak = (Rank)team_reduce<THREADS>(highest, Max(), scratch.warps);
-        unit_bits = 63 - bit_length(length), valid = is_finite_rank(peak);
-    }
+    DEVICE Distribution(const Logits& logits, const Rank* all_peaks, const RowIndex& index, const Filters& filters,
+                        SURVEY_PARAMETERS, Scratch& scratch)
+        : TiledRow(logits, all_peaks, index),
+          Rules(SURVEYED ? surveys[index.row].rules : Rules(highest_of(peaks, tiles, scratch), length, filters, index)),
+          list(index.row, SURVEY_ARGUMENTS), total(SURVEYED ? surveys[index.row].total : 0) {}
 
     DEVICE auto tile_weights() const {
         return [this](i64 tile) { return weights(ranks(tile)); };
     }
 
-    DEVICE u64 total_mass(u64* masses, Scratch& scratch) const {
-        return weigh(floor_of_mass(0), tile_weights(), masses, scratch);
-    }
-
-    // The rank of the k-th highest logit from `low` up, or else `low`.
-    DEVICE Rank kth_rank(Rank low, i64 k, Scratch& scratch) const {
-        return cut(low, peak, k - 1, [](Rank) { return 1ull; }, scratch);
-    }
-
-    DEVICE void keep_top_p(f64 top_p, Scratch& scratch) {
-        const u64 total = total_mass(nullptr, scratch);
-        // FIXES BITS
-        const u64 needed = greater<i64>((i64)(top_p * (f64)(i64)total), 1);
-        // Tokens so light that a whole row of them fits in the mass to spare are never needed, so the long tail
-        // stays out of the histograms.
-        const int light_bits = greater(bit_length(total - needed) - 1 - bit_length(length), 0);
-        floor = cut(floor_of_mass(light_bits), peak, needed - 1, [&](Rank rank) { return mass(rank); }, scratch);
-    }
-
-    DEVICE void filter(const Filters& filters, Scratch& scratch) {
-        const f64 temperature = filters.temperature.real(index);
-        const i64 top_k = filters.top_k.integer(index);
-        const f64 top_p = filters.top_p.real(index), min_p = filters.min_p.real(index);
-        valid = valid && is_weight(temperature) && top_k >= -1 && top_p > 0.0 && top_p <= 1.0 && min_p >= 0.0 &&
-                min_p <= 1.0;
-        if (!valid) return;
-        // FIXES BITS: both limits.
-        coldness = convert<Real>(lesser(greater(1.0 / absolute(temperature), 0x1p-126), largest_value<Real>()));
-        greedy = temperature == 0.0;
-        if (greedy) floor = peak;
-        // Min-p and top-k commute, so the two orders differ only in the mass that top-p sees.
-        if (filters.min_p_first) least_share = convert<Real>(absolute(min_p));
-        if (top_k > 0 && top_k < length) floor = kth_rank(floor, top_k, scratch);
-        if (top_p < 1.0 && floor < peak) keep_top_p(top_p, scratch);
-        least_share = convert<Real>(absolute(min_p));
+    // Makes the cuts of a valid row that is not greedy, one in each turn. If it `wants_total`, it then finds `total`,
+    // and each tile's part of it in masses[tiles] unless that is null.
+    DEVICE void filter(bool wants_total, u64* masses, Scratch& scratch) {
+#pragma unroll 1
+        for (;; total = 0) {
+            const bool by_count = top_k > 0, by_mass = !by_count && top_p < 1.0 && floor < peak;
+            const bool is_done = !by_count && !by_mass;
+            if (is_done) least_share = min_p;
+            if (total == 0 && (by_mass || (is_done && wants_total))) {
+                const Rank low = floor_of_mass();
+                u64* const parts = is_done ? masses : nullptr;
+                total = list.has_all_from(low) ? weigh(list, *this, parts, scratch)
+                                               : weigh(low, tile_weights(), parts, scratch);
+            }
+            if (is_done) return;
+            // FIXES BITS
+            const u64 needed = by_count ? top_k : greater<i64>((i64)(top_p * (f64)(i64)total), 1);
+            // Tokens so light that a whole row of them fits in the mass to spare are never needed, so the long tail
+            // stays out of the histograms.
+            const Real light = ieee_div((Real)(i64)(total - needed), (Real)length);
+            const Rank low = by_count ? floor : floor_of_mass(light);
+            u64 target = needed - 1;
+            if (list.exist() && list.survey->sure_mass > target) list.give_up();
+            const auto amount_of = [&](Rank rank) { return by_count ? 1 : mass(rank); };
+            floor = cut<SURVEYED>(list, low, peak, target, amount_of, scratch);
+            if (by_count) top_k = 0;
+            else top_p = 1.0;
+        }
     }
 };
 
@@ -199,21 +237,17 @@ struct Summary {
     u64 total;
     i64 only;
 
-    template <class Row> DEVICE f64 probability(const Row& row, i64 token) const {
+    // The two below are NaN unless this holds.
+    DEVICE bool knows(const LogitRow& row, i64 token) const { return total > 0 && token >= 0 && token < row.length; }
+
+    DEVICE f64 probability(const LogitRow& row, i64 token) const {
+        if (!knows(row, token)) return quiet_nan<f64>();
         return only >= 0 ? token == only : (f64)(i64)kept.mass(row.rank_at(token)) / (f64)(i64)total;
     }
 
     DEVICE Real log_prob(const LogitRow& row, i64 token) const {
-        if (total == 0 || token < 0 || token >= row.length) return quiet_nan<Real>();
+        if (!knows(row, token)) return quiet_nan<Real>();
         return only < 0 ? kept.log_prob(row.rank_at(token), total) : token == only ? (Real)0 : -infinity<Real>();
-    }
-
-    template <class Row> DEVICE Reals weights(const Row& row, i64 tile) const {
-        if (only < 0) return kept.weights(row.ranks(tile));
-        Reals all;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) all[i] = lane_start(tile) + i == only ? kept.unit() : (Real)0;
-        return all;
     }
 };
 static_assert(sizeof(Summary) <= 64, "Python allocates 64 bytes for each");

@@ -29,7 +29,7 @@ def _given_maxima(put):
 
 
 def _logits(put):
-    by_row = {"temperature": put(X[:, 0]), "row_seeds": put(LEAVES[:23]), "top_k": list(range(23))}
+    by_row = {"temperature": put(X[:, 0]), "row_seeds": put(LEAVES[:23]), "row_steps": 0, "top_k": list(range(23))}
     return random.sample_logits(put(SIGNED.astype(BFLOAT16)), **by_row)
 
 

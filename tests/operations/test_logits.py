@@ -158,7 +158,7 @@ def test_a_bad_row(backend, message, bad):
         ("top_k must be in .*got -2 at index 0, for row 0", {"top_k": np.array([-2, 1])}),
         ("min_p must be in .*got nan", {"min_p": np.nan}),
         (r"one value for each row, shape \(2,\); got \(3,\)", {"temperature": [1, 1, 1]}),
-        (r"one value for each row, shape \(2,\); got \(1,\)", {"row_seeds": [1]}),
+        (r"one value for each row, shape \(2,\); got \(1,\)", {"row_seeds": [1], "row_steps": 0}),
         ("row_steps needs row_seeds", {"row_steps": 1}),
         ("either rng or row_seeds", {"row_seeds": 1, "rng": 1}),
     ],
@@ -170,5 +170,5 @@ def test_bad_options(backend, message, options):
 
 def test_options_as_lists(backend):
     assert sample_logits(np.array([[0, 1], [0, 1]]), top_k=[1, -2], check=False).tolist() == [1, -1]
-    nested = sample_logits(np.zeros((1, 2, 999)), row_seeds=[[2**64 - 1, 2]])
-    assert nested.tolist() == [[sample_logits(np.zeros(999), row_seeds=seed) for seed in (2**64 - 1, 2)]]
+    nested = sample_logits(np.zeros((1, 2, 999)), row_seeds=[[2**64 - 1, 2]], row_steps=0)
+    assert nested.tolist() == [[sample_logits(np.zeros(999), rng=gk.Key(seed)) for seed in (2**64 - 1, 2)]]

@@ -130,7 +130,7 @@ def test_what_is_sampled_with_log_probs(put, length, dtype, method):
     logits = REAL[[0, 1, 0, 1], :length].astype(dtype)
     logits[2] = logits[2].round()
     given = request(logits)[1] | {"temperature": np.float16([0.7, 1, 0, 2]), "top_k": np.int8([-1, 20, 0, 5])}
-    options = {"top_p": 0.9, "method": method, "row_seeds": [1, -2, 3, 4], "name": "x", **PENALTIES}
+    options = {"top_p": 0.9, "method": method, "row_seeds": [1, -2, 3, 4], "row_steps": 0, "name": "x", **PENALTIES}
     on_device = options | {name: put(array) for name, array in given.items()}
     sampled = sample_with_log_probs(put(logits), top_n=20, **on_device)
     assert_same_bits(sampled, reference(sample_with_log_probs, logits, top_n=20, **options, **given))

@@ -3,6 +3,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.random import log_probs, sample_logits, verify_draft
+from tests.logit_inputs import drawn_drafts
 from tests.support import DATA, assert_frequencies, assert_same_bits, assert_share, reference
 
 
@@ -59,14 +60,14 @@ def test_a_request_is_the_same_alone_in_a_batch_and_on_the_cpu(backend, method, 
     target = real[rng.integers(2, size=(8, 4))]
     target -= target.max(-1, keepdims=True)
     draft = (target[:, :3] + rng.normal(0, 0.5, (8, 3, 2500))).astype(draft_dtype)
-    drafted = reference(sample_logits, draft, top_k=5, rng=0).astype(np.int32)
     each = {
         "temperature": np.float32([0, 1, 0.7, 1, 2, 1, 1, 0]),
         "top_p": rng.uniform(0.7, 1, (8, 4)),
         "output_counts": rng.poisson(0.3, (8, 2500)),
         "bitmask": ~(1 << rng.integers(31, size=(8, 4, 79), dtype=np.int32)),
-        "row_seeds": np.arange(8),
     }
+    drafted = drawn_drafts(draft, presence_penalty=0.5, top_k=5, **each).astype(np.int32)
+    each["row_seeds"] = np.arange(8)
     options = {"presence_penalty": 0.5, "row_steps": 9, "method": method}
     for logits in (None, draft):
         batch = verify_draft(target, logits, drafted, **each, **options)

@@ -1,14 +1,15 @@
-"""The distribution of rows of logits, with the integer masses of logits_row.cuh. Its cuts are found here by sorting."""
+"""The distribution of rows of logits, with the integer masses of logits_rules.cuh. Cuts are found here by sorting."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._core.dtypes import FLOAT64, INT64, UINT8, DType, wide
-from ..interface import Filters, Logits, Operand
+from ..interface import Filters, Logits, Operand, Peaks
 from .backend import reference
+from .checks import find_outside
 from .chunks import CHUNK, slices
 from .elementary import exponential, logarithm
 from .formats import convert, is_weight, set_invalid
@@ -61,7 +62,11 @@ def adjusted(logits: Logits, batch: Batch) -> np.ndarray:
     given = (logits.repetition_penalty, logits.frequency_penalty, logits.presence_penalty)
     penalties = np.stack([batch.option(penalty, FLOAT64) for penalty in given])
     _penalize(x, logits, batch, convert(penalties, real))
-    x[~((penalties[0] > 0) & np.isfinite(penalties).all(0))] = np.nan
+    are_valid = (penalties[0] > 0) & np.isfinite(penalties).all(0)
+    if logits.output_counts is None:
+        # A penalty that is on must have something to fall on.
+        are_valid &= ((penalties[0] == 1) | (logits.prompt_mask is not None)) & (penalties[1:] == 0).all(0)
+    x[~are_valid] = np.nan
     return x
 
 
@@ -73,9 +78,10 @@ def _penalize(x: np.ndarray, logits: Logits, batch: Batch, penalties: np.ndarray
         counts[...] = batch.rows(logits.output_counts)
     if logits.drafts is not None:
         group, place = batch.index
-        for earlier, token in enumerate(logits.drafts[group].astype(INT64).T):
-            (row,) = np.nonzero((earlier < place) & (token >= 0) & (token < x.shape[1]))
-            counts[row, token[row]] += 1
+        tokens = logits.drafts[group, : place.max()].astype(INT64)
+        is_earlier = np.arange(tokens.shape[1]) < place[:, None]
+        row, earlier = np.nonzero(is_earlier & (tokens >= 0) & (tokens < x.shape[1]))
+        np.add.at(counts, (row, tokens[row, earlier]), 1)
     seen = counts != 0 if logits.prompt_mask is None else (counts != 0) | (batch.rows(logits.prompt_mask) != 0)
     row, token = np.divmod(np.flatnonzero(seen), x.shape[1])
     own, count, (repetition, frequency, presence) = x[row, token], counts[row, token], penalties[:, row]
@@ -83,9 +89,7 @@ def _penalize(x: np.ndarray, logits: Logits, batch: Batch, penalties: np.ndarray
     x[row, token] = np.where(count < 0, np.nan, np.where(count > 0, own - (frequency * count + presence), own))
 
 
-@reference
-def logit_peaks(logits: Logits) -> np.ndarray:
-    """The maxima of each adjusted row, or of pieces of it, in a form of the backend's own."""
+def _maxima(logits: Logits) -> np.ndarray:
     peaks = np.empty(math.prod(logits.values.shape[:-1]), wide(logits.values.dtype))
     for batch in batches(logits):
         peaks[batch.numbers] = adjusted(logits, batch).max(1)
@@ -93,9 +97,15 @@ def logit_peaks(logits: Logits) -> np.ndarray:
 
 
 @reference
-def find_bad_row(peaks: np.ndarray) -> int | None:
-    """The first row whose maximum is not finite."""
-    return None if np.isfinite(peaks).all() else int(np.isfinite(peaks).argmin())
+def logit_peaks(logits: Logits, with_raw: bool = False) -> Peaks:
+    return Peaks(_maxima(logits), _maxima(Logits(logits.values)) if with_raw and logits.is_adjusted else None)
+
+
+@reference
+def has_bad_row(peaks: Peaks, bounds: Sequence[tuple[np.ndarray, float, float]]) -> bool:
+    """Whether a row's maximum is not finite, or one of the dense arrays has a value outside its [low, high]."""
+    are_finite = all(np.isfinite(maxima).all() for maxima in peaks if maxima is not None)
+    return not are_finite or any(find_outside(*own) is not None for own in bounds)
 
 
 def shortlist(x: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,7 +143,7 @@ class Distribution:
         self.valid &= (top_p > 0) & (top_p <= 1) & (min_p >= 0) & (min_p <= 1)
         real, length, largest = self.x.dtype, self.x.shape[1], np.finfo(self.x.dtype).max
         self.greedy, self.unit_bits = temperature == 0, 63 - length.bit_length()
-        self._coldness = convert((1 / np.abs(temperature)).clip(2.0**-126, largest), real)
+        self._inverse_temperature = convert((1 / np.abs(temperature)).clip(2.0**-126, largest), real)
         self._floor = np.where(self.greedy, self.peak, -largest)
         least_share = convert(min_p, real)
         self._least_share = least_share if filters.min_p_first else np.zeros_like(least_share)
@@ -159,7 +169,7 @@ class Distribution:
         self.tokens = columns if self.tokens is None else np.take_along_axis(self.tokens, columns, 1)
 
     def _log_shares(self, values: np.ndarray) -> np.ndarray:
-        return (values - self.peak[:, None]) * self._coldness[:, None]
+        return (values - self.peak[:, None]) * self._inverse_temperature[:, None]
 
     def _keeps(self, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return (values >= self._floor[:, None]) & (shares >= self._least_share[:, None])

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.dtypes import FLOAT32, INT64, UINT64
-from ..interface import Filters, Logits, Operand, RowNoise
+from ..._core.dtypes import FLOAT32, FLOAT64, INT64, UINT64
+from ..interface import Filters, Logits, Operand, Peaks, RowNoise, WeighedDraft
 from .backend import reference
 from .chunks import CHUNK, indices, slices
 from .elementary import logarithm
@@ -59,11 +59,9 @@ class _Noise:
         return scores.argmax(1)
 
 
-@reference
-def sample_logits(
+def _sample(
     tokens: np.ndarray, kept: np.ndarray | None, logits: Logits, peaks: np.ndarray, filters: Filters, noise: RowNoise
 ) -> None:
-    """A token for each row, and if `kept` is given, its log-probability. Both are flat."""
     for batch in batches(logits, filters.top_k):
         rows = Distribution(logits, peaks, filters, batch)
         columns = _Noise(noise, batch).draw(rows.weights, rows.masses, rows.tokens)
@@ -73,15 +71,31 @@ def sample_logits(
 
 
 @reference
-def log_probs(out: np.ndarray, tokens: Operand, logits: Logits, peaks: np.ndarray, filters: Filters) -> None:
-    """The log-probability of one token of each row. `out` is flat."""
-    for batch in batches(logits, filters.top_k):
-        rows = Distribution(logits, peaks, filters, batch)
-        out[batch.numbers] = rows.log_prob(batch.option(tokens, INT64)[:, None])[:, 0]
+def sample_logits(tokens: np.ndarray, logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise) -> None:
+    """A token for each row. `tokens` is flat."""
+    _sample(tokens, None, logits, peaks.adjusted, filters, noise)
 
 
 @reference
-def raw_log_probs(
+def sample_with_log_probs(
+    results: list[np.ndarray], logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
+) -> None:
+    """Fills the fields of `Sampled`, whose rows are flat."""
+    tokens, raw, kept, top_tokens, top_raw = results
+    _sample(tokens, kept, logits, peaks.adjusted, filters, noise)
+    raw_peaks = peaks.adjusted if peaks.raw is None else peaks.raw
+    _raw_log_probs(raw, top_tokens, top_raw, tokens, Logits(logits.values), raw_peaks)
+
+
+@reference
+def log_probs(out: np.ndarray, tokens: Operand, logits: Logits, peaks: Peaks, filters: Filters) -> None:
+    """The log-probability of one token of each row. `out` is flat."""
+    for batch in batches(logits, filters.top_k):
+        rows = Distribution(logits, peaks.adjusted, filters, batch)
+        out[batch.numbers] = rows.log_prob(batch.option(tokens, INT64)[:, None])[:, 0]
+
+
+def _raw_log_probs(
     raw: np.ndarray, top_tokens: np.ndarray, top_raw: np.ndarray, tokens: np.ndarray, logits: Logits, peaks: np.ndarray
 ) -> None:
     """The unfiltered log-probabilities of the flat `tokens`, and each row's likeliest, ties in order, with theirs."""
@@ -101,24 +115,39 @@ def raw_log_probs(
 
 
 @reference
+def weigh_draft(tokens: np.ndarray, logits: Logits, peaks: Peaks, filters: Filters) -> WeighedDraft:
+    """`tokens` has one for each row."""
+    probabilities = np.empty(tokens.size, FLOAT64)
+    for batch in batches(logits, filters.top_k):
+        rows = Distribution(logits, peaks.adjusted, filters, batch)
+        probabilities[batch.numbers] = rows.probability(batch.option(tokens, INT64)[:, None])[:, 0]
+    return WeighedDraft(logits, probabilities.reshape(tokens.shape), peaks.adjusted)
+
+
+@reference
 def verify_draft(
-    results: tuple[np.ndarray, np.ndarray],
+    results: list[np.ndarray],
     draft_tokens: np.ndarray,
-    models: list[tuple[Logits, np.ndarray]],
+    draft: WeighedDraft | None,
+    logits: Logits,
+    peaks: Peaks,
     filters: Filters,
     noise: RowNoise,
 ) -> None:
-    """Fills the tokens and the counts accepted. `models` has the target's logits and peaks, then any draft's."""
-    (tokens, accepted), length = results, models[0][0].values.shape[-1]
-    for requests in slices(len(tokens), 2 * CHUNK // length):
-        own = _Noise(noise, Batch(accepted.shape, requests))
-        tokens[requests], accepted[requests] = _verify(
-            requests, draft_tokens[requests].astype(INT64), models, filters, own
-        )
+    """Fills the tokens and the counts accepted. With no `draft`, it was certain of each token."""
+    (tokens, accepted), target = results, (logits, peaks.adjusted)
+    for requests in slices(len(tokens), 2 * CHUNK // logits.values.shape[-1]):
+        drafts, own = draft_tokens[requests].astype(INT64), _Noise(noise, Batch(accepted.shape, requests))
+        tokens[requests], accepted[requests] = _verify(requests, drafts, draft, target, filters, own)
 
 
 def _verify(
-    requests: slice, drafts: np.ndarray, models: list[tuple[Logits, np.ndarray]], filters: Filters, noise: _Noise
+    requests: slice,
+    drafts: np.ndarray,
+    draft: WeighedDraft | None,
+    target: tuple[Logits, np.ndarray],
+    filters: Filters,
+    noise: _Noise,
 ) -> tuple[np.ndarray, np.ndarray]:
     def distribution(logits: Logits, peaks: np.ndarray, place: int) -> Distribution:
         shape = logits.values.shape[:-1]
@@ -126,17 +155,17 @@ def _verify(
             logits, peaks, filters, Batch(shape, np.arange(requests.start, requests.stop) * shape[1] + place)
         )
 
-    (count, k), (target, *draft) = drafts.shape, models
+    count, k = drafts.shape
     valid, last = np.ones(count, bool), np.full(count, -1)
     residual = np.empty((count, target[0].values.shape[-1]), target[1].dtype)
     for place in range(k):
         p, token = distribution(*target, place), drafts[:, place, None]
-        q = distribution(*draft[0], place) if draft else None
-        chances = p.probability(token)[:, 0], q.probability(token)[:, 0] if q else 1.0
-        valid &= ~np.isnan(chances[0] + chances[1])
+        wanted, offered = p.probability(token)[:, 0], draft.probabilities[requests, place] if draft else 1.0
+        valid &= ~np.isnan(wanted) & (offered > 0)
         uniform = (noise.word(1 + place) >> 11).view(INT64) * 2.0**-53
-        refused = (last < 0) & ~(uniform * chances[1] < chances[0])
+        refused = (last < 0) & ~(uniform * offered < wanted)
         if refused.any():
+            q = distribution(draft.logits, draft.summaries, place) if draft else None
             last[refused], residual[refused] = place, _residual(p, q, token)[refused]
     p = distribution(*target, k)
     valid &= p.valid

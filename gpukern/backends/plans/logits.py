@@ -1,102 +1,189 @@
-"""Launch plans for the kernels that read logits."""
+"""Launch plans for the kernels that read logits.
+
+`logit_peaks` reads every row with the whole grid. A warp or a block then finishes each row. Between the two, a GPU
+surveys long rows with the whole grid, which leaves that block little to read.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..._core.dtypes import UINT64, UNSIGNED, wide
-from ..interface import Array, Filters, Logits, Operand, RowNoise
+from ..._core.dtypes import FLOAT64, UINT32, UINT64, UNSIGNED, wide
+from ..interface import Array, Filters, Logits, Module, Operand, Peaks, RowNoise, Stream, WeighedDraft
 from . import tuning
 from .device import NULL, WARP, Device, ceil_div, plan
-from .logits_operands import RowOperands, as_struct, kernels_for
+from .logits_operands import RowOperands, as_struct, kernels_for, kind_of
 
-# As in logits_row.cuh and raw_log_probs.cu.
-_SUMMARY_WORDS, _LISTED_BYTES = 8, 16
+# As in logits_row.cuh, logits_survey.cuh, raw_log_probs.cu and logit_checks.cu.
+_SUMMARY_WORDS, _SURVEY_WORDS, _LISTED_BYTES, _MOST_BOUNDS = 8, 20, 16, 10
 _MOST_BLOCKS = 2**31 - 1
+# The kernels count a row's tiles in 32 bits, and a survey its tokens and all rows' tiles too.
+_LONGEST, _LONGEST_SURVEYED = 2**38, 2**31
+_NO_SURVEY, _NO_BOUNDS = (NULL, NULL, NULL, 0), (NULL, 0, 0, 0, 0.0, 0.0)
+_NO_NOISE = RowNoise(Stream(0, 0, 0), 0, None, 0, gumbel=False)
+
+
+def _or_null(array: Array | None) -> Any:
+    return NULL if array is None else array
+
+
+def _parts(device: Device, rows: int, tiles: int) -> int:
+    """The warps that share a row, in a pass by the whole grid."""
+    filling = device.runtime.multiprocessors * tuning.LOGITS_WARPS_PER_MULTIPROCESSOR
+    return ceil_div(tiles, min(ceil_div(max(rows * tiles, 1), filling), tuning.LOGITS_MOST_TILES_IN_A_PART))
 
 
 @plan
-def logit_peaks(device: Device, logits: Logits) -> Array:
+def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks:
     *shape, length = logits.values.shape
     rows, tiles = math.prod(shape), ceil_div(length, device.tuned["LOGITS_TILE"])
-    if rows > _MOST_BLOCKS:
-        raise ValueError(f"logits must have fewer than 2**31 rows, got {rows}")
+    if rows > _MOST_BLOCKS or length >= _LONGEST:
+        raise ValueError(f"logits must have fewer than 2**31 rows of fewer than 2**38, got {rows} of {length}")
     peaks = device.memory.empty((rows, tiles), UNSIGNED[wide(logits.values.dtype).itemsize])
-    kernels, operands = kernels_for("logit_peaks", logits), RowOperands(device.memory, tuple(shape))
-    device.launch(kernels, "logit_peaks", device.blocks_for(peaks.size * WARP), peaks, *operands.logits(logits), rows)
-    return peaks
+    raw = device.memory.empty(peaks.shape, peaks.dtype) if with_raw and logits.is_adjusted else None
+    parts = _parts(device, rows, tiles)
+    args = (peaks, _or_null(raw), *RowOperands(device.memory, tuple(shape)).logits(logits), rows, parts)
+    device.launch(kernels_for("logit_peaks", logits), "logit_peaks", device.blocks_for(rows * parts * WARP), *args)
+    return Peaks(peaks, raw)
 
 
 @plan
-def find_bad_row(device: Device, peaks: Array) -> None:
-    kernels = kernels_for("logit_peaks", Logits(np.empty(0, f"f{peaks.itemsize}")))
-    device.first_bad(kernels, "find_bad_row", peaks.shape[0], 1, peaks, *peaks.shape)
+def has_bad_row(device: Device, peaks: Peaks, bounds: Sequence[tuple[Array, float, float]]) -> None:
+    rows, tiles = peaks.adjusted.shape
+    longest = max((array.size for array, _, _ in bounds), default=0)
+    entries = [(a, kind_of(a.dtype), a.itemsize, a.size, float(low), float(high)) for a, low, high in bounds]
+    all_bounds = as_struct(*entries, *[_NO_BOUNDS] * (_MOST_BOUNDS - len(bounds)))
+    kernels = kernels_for("logit_checks", Logits(np.empty(0, f"f{peaks.adjusted.itemsize}")))
+    args = (peaks.adjusted, _or_null(peaks.raw), rows, tiles, all_bounds, len(bounds), longest)
+    device.first_bad(kernels, "find_bad_row", max(rows * device.warp, len(bounds) * longest), 1, *args)
 
 
 class _Rows:
-    """Launches the kernels that take a block to each row."""
+    """Launches the kernels that follow `logit_peaks`."""
 
     def __init__(self, device: Device, logits: Logits, peaks: Array) -> None:
-        self._device, self._logits = device, logits
+        self._device, self._logits, self._peaks = device, logits, peaks
         self.operands = RowOperands(device.memory, logits.values.shape[:-1])
         self.count, tiles = peaks.shape
+        self._length = logits.values.shape[-1]
         self._long = tiles > tuning.LOGITS_TILES_FOR_A_WARP
+        self._surveyed = (
+            tiles > device.tuned["LOGITS_TILES_FOR_A_BLOCK"] and max(self._length, peaks.size) < _LONGEST_SURVEYED
+        )
         self.masses = device.memory.empty(peaks.shape, UINT64)
         # The arguments `data`, `layout` and `peaks`.
         self.source = (*self.operands.logits(logits), peaks)
 
+    def _kernels(self, file: str, **macros: Any) -> Module:
+        return kernels_for(file, self._logits, LONG_ROWS=int(self._long), SURVEYED=int(self._surveyed), **macros)
+
     def launch(self, file: str, kernel: str, blocks: int, *args: Any, shared: int = 0, **macros: Any) -> None:
-        kernels = kernels_for(file, self._logits, LONG_ROWS=int(self._long), **macros)
-        threads = self._device.tuned["WIDE_BLOCK" if self._long else "WARP"]
-        self._device.launch(kernels, kernel, blocks, *args, threads=threads, shared=shared)
+        """Of a kernel that takes a block to each row."""
+        threads = self._device.tuned["WIDE_BLOCK" if self._surveyed else "BLOCK" if self._long else "WARP"]
+        self._device.launch(self._kernels(file, **macros), kernel, blocks, *args, threads=threads, shared=shared)
 
-    def summarize(self, summaries: Array, out: Array, tokens: Operand, filters: Filters) -> None:
-        args = (summaries, out, as_struct(self.operands.option(tokens)), self.masses, *self.source)
-        self.launch("log_probs", "summarize_rows", self.count, *args, self.operands.filters(filters))
+    def _room(self, filters: Filters) -> int:
+        """For each row's candidates, in whole tiles."""
+        wanted = self._length // tuning.LOGITS_TOKENS_PER_CANDIDATE if filters.may_cut else 0
+        affordable = tuning.SCRATCH_BYTES // (self.count * (self._peaks.itemsize + UINT32.itemsize))
+        tile = self._device.tuned["LOGITS_TILE"]
+        return min(wanted, affordable) // tile * tile
 
-    def summaries(self, filters: Filters) -> Array:
+    def survey(self, filters: Filters, noise: RowNoise = _NO_NOISE, raw_peaks: Array | None = None) -> tuple[Any, ...]:
+        """Surveys the rows if they are long, and with `raw_peaks` the logits as given too. Returns SURVEY_ARGUMENTS."""
+        if not self._surveyed or not self.count:
+            return _NO_SURVEY
+        device, room = self._device, self._room(filters)
+        surveys = device.memory.empty((self.count, _SURVEY_WORDS), UINT64)
+        dtypes = self._peaks.dtype, UINT32
+        ranks, tokens = (device.memory.empty((self.count, room), dtype) if room else NULL for dtype in dtypes)
+        macros = {"GUMBEL": int(noise.gumbel), "RAW": int(raw_peaks is not None)}
+        args = (surveys, room, *self.source, _or_null(raw_peaks), self.operands.filters(filters))
+        self.launch("logits_survey", "start_survey", self.count, *args, **macros)
+
+        survey, parts = (surveys, ranks, tokens, room), _parts(device, *self._peaks.shape)
+        # Only the Gumbel method draws during the sweep.
+        seeds = self.operands.noise(noise if noise.gumbel else _NO_NOISE)
+        args = (self.masses, *self.source, *survey, self.count, parts, *seeds)
+        blocks = ceil_div(self.count * parts * WARP, device.block)
+        device.launch(self._kernels("logits_survey", **macros), "sweep_rows", blocks, *args)
+        return survey
+
+    def sample(self, tokens: Array, kept: Array, survey: tuple[Any, ...], filters: Filters, noise: RowNoise) -> None:
+        args = (tokens, kept, self.masses, *self.source, *survey, self.operands.filters(filters))
+        seeds = self.operands.noise(noise)
+        self.launch("sample_logits", "sample_logits", self.count, *args, *seeds, GUMBEL=int(noise.gumbel))
+
+    def summarize(
+        self,
+        filters: Filters,
+        tokens: Operand,
+        summaries: Array = NULL,
+        probabilities: Array = NULL,
+        logs: Array = NULL,
+    ) -> None:
+        args = (summaries, probabilities, logs, as_struct(self.operands.option(tokens)), *self.source)
+        options = (*self.survey(filters), self.operands.filters(filters))
+        self.launch("log_probs", "summarize_rows", self.count, *args, *options)
+
+    def summaries(self, filters: Filters, tokens: Operand = -1, probabilities: Array = NULL) -> Array:
         summaries = self._device.memory.empty((self.count, _SUMMARY_WORDS), UINT64)
-        self.summarize(summaries, NULL, -1, filters)
+        self.summarize(filters, tokens, summaries, probabilities)
         return summaries
 
 
 @plan
 def sample_logits(
-    device: Device, tokens: Array, kept: Array | None, logits: Logits, peaks: Array, filters: Filters, noise: RowNoise
+    device: Device, tokens: Array, logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
 ) -> None:
-    rows = _Rows(device, logits, peaks)
-    args = (tokens, NULL if kept is None else kept, rows.masses, *rows.source, rows.operands.filters(filters))
-    seeds = rows.operands.noise(noise)
-    rows.launch("sample_logits", "sample_logits", rows.count, *args, *seeds, GUMBEL=int(noise.gumbel))
+    rows = _Rows(device, logits, peaks.adjusted)
+    rows.sample(tokens, NULL, rows.survey(filters, noise), filters, noise)
 
 
 @plan
-def log_probs(device: Device, out: Array, tokens: Operand, logits: Logits, peaks: Array, filters: Filters) -> None:
-    _Rows(device, logits, peaks).summarize(NULL, out, tokens, filters)
+def sample_with_log_probs(
+    device: Device, results: list[Array], logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
+) -> None:
+    tokens, raw, kept, top_tokens, top_raw = results
+    rows, top_n = _Rows(device, logits, peaks.adjusted), top_tokens.shape[-1]
+    survey = rows.survey(filters, noise, peaks.adjusted if peaks.raw is None else peaks.raw)
+    rows.sample(tokens, kept, survey, filters, noise)
+    given = rows if peaks.raw is None else _Rows(device, Logits(logits.values), peaks.raw)
+    args = (raw, top_tokens, top_raw, top_n, tokens, given.masses, *given.source, survey[0])
+    given.launch("raw_log_probs", "raw_log_probs", rows.count, *args, shared=top_n * _LISTED_BYTES)
 
 
 @plan
-def raw_log_probs(
-    device: Device, raw: Array, top_tokens: Array, top_raw: Array, tokens: Array, logits: Logits, peaks: Array
-) -> None:
-    rows, top_n = _Rows(device, logits, peaks), top_tokens.shape[-1]
-    args = (raw, top_tokens, top_raw, top_n, tokens, rows.masses, *rows.source)
-    rows.launch("raw_log_probs", "raw_log_probs", rows.count, *args, shared=top_n * _LISTED_BYTES)
+def log_probs(device: Device, out: Array, tokens: Operand, logits: Logits, peaks: Peaks, filters: Filters) -> None:
+    _Rows(device, logits, peaks.adjusted).summarize(filters, tokens, logs=out)
+
+
+@plan
+def weigh_draft(device: Device, tokens: Array, logits: Logits, peaks: Peaks, filters: Filters) -> WeighedDraft:
+    probabilities = device.memory.empty(tokens.shape, FLOAT64)
+    summaries = _Rows(device, logits, peaks.adjusted).summaries(filters, tokens, probabilities)
+    return WeighedDraft(logits, probabilities, summaries)
 
 
 @plan
 def verify_draft(
     device: Device,
-    results: tuple[Array, Array],
+    results: list[Array],
     draft_tokens: Array,
-    models: list[tuple[Logits, Array]],
+    draft: WeighedDraft | None,
+    logits: Logits,
+    peaks: Peaks,
     filters: Filters,
     noise: RowNoise,
 ) -> None:
-    requests = results[1].shape[0]
-    target, *drafts = (_Rows(device, *model) for model in models)
-    draft = (*drafts[0].source[:2], drafts[0].summaries(filters)) if drafts else (*target.source[:2], NULL)
+    requests, target = results[1].shape[0], _Rows(device, logits, peaks.adjusted)
+    if draft is None:
+        drafted = (*target.source[:2], NULL, NULL)
+    else:
+        source = RowOperands(device.memory, draft_tokens.shape).logits(Logits(draft.logits.values))
+        drafted = (*source, draft.summaries, draft.probabilities)
     args = [*results, target.masses, as_struct(target.operands.option(draft_tokens)), *target.source]
-    args += (target.summaries(filters), *draft, *RowOperands(device.memory, (requests,)).noise(noise))
-    target.launch("verify_draft", "verify_draft", requests, *args, GUMBEL=int(noise.gumbel), DRAFT=draft[0].dtype)
+    args += (target.summaries(filters), *drafted, *RowOperands(device.memory, (requests,)).noise(noise))
+    target.launch("verify_draft", "verify_draft", requests, *args, GUMBEL=int(noise.gumbel), DRAFT=drafted[0].dtype)

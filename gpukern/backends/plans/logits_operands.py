@@ -19,6 +19,10 @@ def as_struct(*parts: tuple[Any, ...]) -> Struct:
     return Struct(itertools.chain(*parts))
 
 
+def kind_of(dtype: DType) -> int:
+    return _BFLOAT if dtype == BFLOAT16 else _KINDS[dtype.kind]
+
+
 class RowOperands:
     """Lays out arrays whose leading axes broadcast to `shape`."""
 
@@ -46,8 +50,7 @@ class RowOperands:
     def option(self, value: Operand | None) -> tuple[Any, ...]:
         if value is None or number_kind(value):
             return 0 if value is None else value, 0, 0, _NUMBER, 8
-        kind = _BFLOAT if value.dtype == BFLOAT16 else _KINDS[value.dtype.kind]
-        return *self.rows(value, 0), kind, value.itemsize
+        return *self.rows(value, 0), kind_of(value.dtype), value.itemsize
 
     def logits(self, logits: Logits) -> tuple[Array, Struct]:
         """The arguments `data` and `layout`."""
@@ -61,8 +64,8 @@ class RowOperands:
         return data, as_struct(rows, *arrays, *map(self.option, options))
 
     def filters(self, filters: Filters) -> Struct:
-        *options, min_p_first = filters
-        return as_struct(*map(self.option, options), (int(min_p_first),))
+        options = filters.temperature, filters.top_k, filters.top_p, filters.min_p
+        return as_struct(*map(self.option, options), (int(filters.min_p_first),))
 
     def noise(self, noise: RowNoise) -> tuple[Any, ...]:
         """The arguments from `seeds` on."""
@@ -79,6 +82,8 @@ def kernels_for(file: str, logits: Logits, **macros: DType | int) -> Module:
         BIAS=FLOAT32 if logits.bias is None else logits.bias.dtype,
         COUNT=INT64 if logits.output_counts is None else logits.output_counts.dtype,
         PROMPT=UINT8 if logits.prompt_mask is None else logits.prompt_mask.dtype,
+        DRAFT_TOKEN=INT64 if logits.drafts is None else logits.drafts.dtype,
         ADJUSTED=int(logits.is_adjusted),
+        HAS_DRAFTS=int(logits.drafts is not None),
         **macros,
     )

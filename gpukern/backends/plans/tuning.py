@@ -29,8 +29,14 @@ CHECK_SEGMENT = 2048
 
 # random: logits and categories
 
-# One warp takes a row of logits with this many tiles or fewer, and a wide block any longer one.
+# One warp takes a row of logits with this many tiles or fewer, and a block any longer one.
 LOGITS_TILES_FOR_A_WARP = 8
+# In a pass by the whole grid, a warp takes several tiles of a row once each multiprocessor has this many warps, which
+# spreads the cost of finding the row. It takes at most this many, so that the last warps end together.
+LOGITS_WARPS_PER_MULTIPROCESSOR = 64
+LOGITS_MOST_TILES_IN_A_PART = 8
+# A survey has room for one candidate in this many tokens. A longer list would be no quicker to read than the row.
+LOGITS_TOKENS_PER_CANDIDATE = 3
 # A thread sums at least this many weights of a short row by itself, which is cheaper than a scan across lanes.
 CATEGORICAL_LEAST_ITEMS = 16
 # Up to this many draws from a row of one tile search its sums in registers; more pay for tables.
