@@ -72,10 +72,10 @@ def test_a_copy_gives_the_same_answers(name, kind, way):
     stored.assert_stored_answers(name, stored.COPIES[way](fresh(kind, name)))
 
 
-@pytest.mark.parametrize("place", [None, "cpu", "cuda:0"])
+@pytest.mark.parametrize(("kind", "place"), [("cuda_0", "cpu"), ("cuda_1", None), ("cuda_1", "cuda:0")])
 @pytest.mark.parametrize("name", HOLDERS)
-def test_torch_load_follows_map_location(name, place):
-    answers = stored.assert_stored_answers(name, stored.through_torch(fresh("cuda_1", name), map_location=place))
+def test_torch_load_follows_map_location(name, kind, place):
+    answers = stored.assert_stored_answers(name, stored.through_torch(fresh(kind, name), map_location=place))
     assert name.startswith(("Histogram", "Key", "LeafSums")) or str(answers[0].device) == (place or "cuda:1")
 
 
