@@ -286,6 +286,3 @@ class Histogram:
 
     def _by_channel(self, values: np.ndarray) -> Any:
         return values[0] if self._axis is None else values
-
-
-Histogram.__module__ = "gpukern.calibration"

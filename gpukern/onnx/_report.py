@@ -155,6 +155,3 @@ class Report:
 
 def _counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.items())
-
-
-Report.__module__ = "gpukern.onnx"

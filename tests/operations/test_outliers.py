@@ -112,8 +112,8 @@ def test_the_fine_bins_are_saved_and_compared(tmp_path):
     h.save(tmp_path / "h.npz")
     assert Histogram.load(tmp_path / "h.npz").threshold(percentile=99) == h.threshold(percentile=99) < 3
     assert h != Histogram().update(beside(1e6, 2 * NORMAL))
-    for fine in (2 * h.__getstate__()["fine"], np.zeros((1, 5), int)):
-        np.savez(tmp_path / "h.npz", **h.__getstate__() | {"fine": fine})
+    for fine in (2 * h._arrays()["fine"], np.zeros((1, 5), int)):
+        np.savez(tmp_path / "h.npz", **h._arrays() | {"fine": fine})
         with pytest.raises(ValueError, match="fine bins do not fit"):
             Histogram.load(tmp_path / "h.npz")
 
@@ -121,7 +121,7 @@ def test_the_fine_bins_are_saved_and_compared(tmp_path):
 @pytest.mark.parametrize("method", ["percentile", "entropy"])
 def test_a_file_with_no_fine_bins_is_refused_only_where_they_are_needed(backend, tmp_path, method):
     h = Histogram(bins=1024).update(NORMAL)
-    np.savez(tmp_path / "old.npz", **{name: x for name, x in h.__getstate__().items() if name != "fine"})
+    np.savez(tmp_path / "old.npz", **{name: x for name, x in h._arrays().items() if name != "fine"})
     old, search = Histogram.load(tmp_path / "old.npz"), {"percentile": 99, "max_clipped": 0.01}
     assert_same_bits(old.threshold(method, **search), h.threshold(method, **search))
     with pytest.raises(ValueError, match="saved without the fine bins"):
