@@ -10,6 +10,7 @@ from .._core.dtypes import native_order
 from .._core.keys import Key, Rng
 from .._core.operation import KEY_STEP, Call
 from .._core.shards import Offset
+from .._core.signals import uninterrupted
 from ..backends import HOST, backend_for
 from ..backends.interface import Backend
 from .kinds import kind_on
@@ -73,6 +74,10 @@ def prepare(signature: Signature, offset: Offset, full_shape: Any) -> Prepared:
         prepared = Reference(described)
     if written := [array for array in described.located if array.is_written and array.layout.kind is described.kind]:
         prepared.run = described.kind.writing(prepared.run, written)  # type: ignore[method-assign]
+    # A device's own work cannot be interrupted, but that on a list takes several launches.
+    is_on_the_host = HOST.memory in (described.home.memory, described.backend.memory)
+    if any(own.is_written and (is_on_the_host or (own.name and own.index)) for own in described.located):
+        prepared.run = uninterrupted(prepared.run)  # type: ignore[method-assign]
     return prepared
 
 
