@@ -68,12 +68,12 @@ def take_function_steps(weights: Any, m: Any, v: Any, steps: range) -> None:
 
 def _function_record() -> dict[str, Any]:
     weights = values((4, 64), 0).astype(ml_dtypes.bfloat16)
-    m, v = (gk.rounding.quantize_blocks(np.zeros_like(weights), "mxfp8") for _ in range(2))
+    m, v = gk.rounding.quantize_moments(np.zeros_like(weights), np.zeros_like(weights))
     record: dict[str, Any] = {}
     for name, steps in (("saved", SAVED_STEPS), ("next", NEXT_STEPS)):
         take_function_steps(weights, m, v, steps)
         record[name] = copy.deepcopy([weights, m, v])
-        record[f"{name}_moments"] = [gk.rounding.dequantize_blocks(moment) for moment in (m, v)]
+        record[f"{name}_moments"] = list(gk.rounding.dequantize_moments(m, v))
     return record
 
 

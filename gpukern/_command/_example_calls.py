@@ -98,13 +98,22 @@ def _swizzled(x: Any, **options: Any) -> Any:
 
 
 def _adamw(*arrays: Any, **options: Any) -> Any:
-    """Two steps for a vector, and for a ragged matrix with mxfp8 moments."""
-    vector, vector_grad, m, v, matrix, matrix_grad, *stored = arrays
-    m_blocks, v_blocks = (rounding.Blocks(stored[i], stored[i + 1], None, "mxfp8", matrix.shape) for i in (0, 2))
-    lists = [vector, matrix], [vector_grad, matrix_grad], [m, m_blocks], [v, v_blocks]
+    """Two steps for a shard and for a whole. Each has its weights, its gradient, m and v."""
+    params, grads, m, v = (arrays[i::4] for i in range(4))
     for step in (1, 2):
-        rounding.adamw_step(*lists, step=step, lr=0.01, shards=[(FAR, None), None], **options)
-    return vector, m, v, matrix, *stored
+        rounding.adamw_step(params, grads, m, v, step=step, lr=0.01, shards=[(FAR, None), None], **options)
+    return *params, *m, *v
+
+
+def _adamw_mxfp8(*arrays: Any, **options: Any) -> Any:
+    """The same with mxfp8 moments, as their codes and scales."""
+    params, grads, m_codes, m_scales, v_codes, v_scales = (arrays[i::6] for i in range(6))
+    shapes = [param.shape for param in params]
+    m = list(map(rounding.Blocks, m_codes, m_scales, [None] * 2, ["mxfp8"] * 2, shapes))
+    v = list(map(rounding.RootBlocks, v_codes, v_scales, shapes))
+    for step in (1, 2):
+        rounding.adamw_step(params, grads, m, v, step=step, lr=0.01, **options)
+    return *params, *m_codes, *m_scales, *v_codes, *v_scales
 
 
 def _calibrate(x: Any) -> Any:
@@ -179,10 +188,16 @@ def _initialize(initializer: init.Initializer, *arrays: Any, **options: Any) -> 
 
 _X, _SIGNED, _MATRIX = values(1001), signed(1001), signed(24, 128, octaves=12)
 _SIGNS = (1, 1, -1, 1, -1, -1, -1, 1, 1, -1, 1, 1, 1, -1, 1, -1)
+# It has more than the 8,192 values that a block steps at once, and gradients too small for the quick square root.
+_LONG = signed(33, 256, dtype=BFLOAT16), signed(33, 256, dtype=BFLOAT16, octaves=90)
 _TRAINED = (
     *(_SIGNED, _X, np.zeros(1001, np.float32), np.zeros(1001, BFLOAT16)),
+    *(*_LONG, np.zeros((33, 256), BFLOAT16), np.zeros((33, 256), BFLOAT16)),
+)
+_TRAINED_MXFP8 = (
     *(signed(24, 88, dtype=BFLOAT16), signed(24, 88, dtype=BFLOAT16, octaves=24)),
     *[np.zeros((24, 96), np.uint8), np.zeros((24, 3), np.uint8)] * 2,
+    *(*_LONG, *[np.zeros((33, 256), np.uint8), np.zeros((33, 8), np.uint8)] * 2),
 )
 _STREAMED, _LEAVES = signed(100, 3, 100), np.arange(1001) % 7
 _BINNED = (np.arange(1001 * 8) % 251).astype(np.uint8)
@@ -384,7 +399,8 @@ EXAMPLES = [
         seeded=True,
     ),
     # The optimizer
-    Example("adamw_step", _adamw, *_TRAINED, keyed=True, needs="writes"),
+    Example("adamw_step floats", _adamw, *_TRAINED, keyed=True, needs="writes"),
+    Example("adamw_step mxfp8", _adamw_mxfp8, *_TRAINED_MXFP8, keyed=True, needs="writes"),
     # Calibration
     Example("calibration", _calibrate, signed(20_000)),
     Example("Histogram", partial(_stream, None), _STREAMED[:40] / 8, _STREAMED, needs="state"),

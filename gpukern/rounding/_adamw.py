@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from .._core import arguments
 from .._core.arguments import Size
-from .._core.dtypes import E4M3, E8M0, FLOATS, UINT8, DTypeSet, bytes_of
+from .._core.dtypes import E4M3, E8M0, FLOAT16, FLOATS, UINT8, DTypeSet, bytes_of
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar, shape_or_scalar
@@ -15,6 +15,7 @@ from .._interop import apply, host_values, local_shard, traceable
 from ..backends.interface import AdamwOptions, Array, Computer, Origin, Stream, Trained
 from ._block_formats import FORMATS, padded_origin, stored_shapes
 from ._blocks import Blocks
+from ._moments import RootBlocks
 from ._stochastic import NARROW
 
 STREAM = ("adamw_step",)
@@ -23,12 +24,13 @@ Placement: TypeAlias = tuple[Offset, Size | None]
 WHOLE: Placement = (0, None)
 
 _MXFP8 = FORMATS["mxfp8"]
+_IN_BLOCKS = (Blocks, RootBlocks)
 _MOMENTS = ("exp_avgs", "exp_avg_sqs")
 _SCALES = ("exp_avg_scales", "exp_avg_sq_scales")
 LISTS = {
     "params": Input(NARROW, optional=True, many=True),
     "grads": Input(FLOATS, optional=True, many=True),
-    **dict.fromkeys(_MOMENTS, Input(DTypeSet(NARROW.description, *NARROW, E4M3, UINT8), optional=True, many=True)),
+    **dict.fromkeys(_MOMENTS, Input(DTypeSet("bfloat16 or float32", *NARROW, E4M3, UINT8), optional=True, many=True)),
     **dict.fromkeys(_SCALES, Input(DTypeSet("uint8 or float8_e8m0fnu", UINT8, E8M0), optional=True, many=True)),
 }
 WRITTEN = ("params", *_MOMENTS, *_SCALES)
@@ -52,11 +54,16 @@ def _require_fit(place: int, arrays: dict[str, Any]) -> None:
             raise ValueError(f"{name}[{place}] is None, and grads[{place}] is not")
     shape, is_mxfp8 = arrays["params"].shape, arrays[_SCALES[0]] is not None
     if is_mxfp8 != (arrays[_SCALES[1]] is not None):
-        raise TypeError(f"exp_avgs[{place}] and exp_avg_sqs[{place}] must both be Blocks, or both be arrays")
+        raise TypeError(f"exp_avgs[{place}] and exp_avg_sqs[{place}] must both be mxfp8, or both be arrays")
     for name in _MOMENTS:
         if is_mxfp8 == (arrays[name].dtype in NARROW):
-            wanted = "hold float8_e4m3fn or uint8 codes" if is_mxfp8 else f"be Blocks, or of {NARROW.description}"
+            wanted = "hold float8_e4m3fn or uint8 codes" if is_mxfp8 else "be Blocks, or of bfloat16 or float32"
             raise TypeError(f"{name}[{place}] must {wanted}, got {arrays[name].dtype}")
+        if arrays[name].dtype == FLOAT16:
+            raise TypeError(
+                f"{name}[{place}] is of float16, in which small moments are lost and large ones overflow: make both "
+                "moments bfloat16. To go on from saved ones, cast them, and then set v = where(v == 0, m * m, v)"
+            )
     moments, scales = stored_shapes(f"params[{place}]", shape, _MXFP8) if is_mxfp8 else (shape, None)
     for name, own in {"grads": shape, **dict.fromkeys(_MOMENTS, moments), **dict.fromkeys(_SCALES, scales)}.items():
         if own is not None and arrays[name].shape != own:
@@ -138,18 +145,29 @@ def _list_of(name: str, value: Any, length: int | None = None) -> list[Any]:
 
 
 def _codes_and_scales(name: str, moments: list[Any], params: list[Any]) -> tuple[list[Any], list[Any]]:
-    if Blocks not in map(type, moments):
+    if not any(issubclass(kind, _IN_BLOCKS) for kind in set(map(type, moments))):
         return moments, [None] * len(moments)
     for place, (moment, param) in enumerate(zip(moments, params, strict=True)):
-        if not isinstance(moment, Blocks):
-            continue
-        if moment.format != "mxfp8" or moment.axis != -1:
-            got = f"{moment.format} along axis {moment.axis}"
-            raise ValueError(f"{name}[{place}] must be mxfp8 along the last axis, got {got}")
-        if tuple(moment.shape) != (shape := tuple(getattr(param, "shape", moment.shape))):
-            raise ValueError(f"{name}[{place}] must have shape {shape} to fit params[{place}], got {moment.shape}")
-    codes = [moment.codes if isinstance(moment, Blocks) else moment for moment in moments]
-    return codes, [moment.scales if isinstance(moment, Blocks) else None for moment in moments]
+        if isinstance(moment, _IN_BLOCKS):
+            _require_blocks_fit(name, place, moment, param)
+    codes = [moment.codes if isinstance(moment, _IN_BLOCKS) else moment for moment in moments]
+    return codes, [moment.scales if isinstance(moment, _IN_BLOCKS) else None for moment in moments]
+
+
+def _require_blocks_fit(name: str, place: int, moment: Blocks | RootBlocks, param: Any) -> None:
+    if isinstance(moment, RootBlocks):
+        if name == "exp_avgs":
+            raise TypeError(f"exp_avgs[{place}] is RootBlocks, which are for exp_avg_sqs")
+    elif name == "exp_avg_sqs":
+        raise TypeError(
+            f"exp_avg_sqs[{place}] is Blocks of v, which lose the small values of each block. Convert new or saved "
+            "moments once, to hold its root: m, v = gk.rounding.quantize_moments(m, v)"
+        )
+    elif moment.format != "mxfp8" or moment.axis != -1:
+        got = f"{moment.format} along axis {moment.axis}"
+        raise ValueError(f"{name}[{place}] must be mxfp8 along the last axis, got {got}")
+    if tuple(moment.shape) != (shape := tuple(getattr(param, "shape", moment.shape))):
+        raise ValueError(f"{name}[{place}] must have shape {shape} to fit params[{place}], got {moment.shape}")
 
 
 def _placement(place: int, shard: Any) -> Placement:
@@ -221,13 +239,14 @@ def adamw_step(
     The changes are worked out in float32. Each of p, m and v is then rounded once, as by `stochastic_add`, with noise
     from the key, `step`, the array's place in the list and the element's place in the whole. One key serves a run.
 
-    Parameters and moments are float16, bfloat16 or float32. Both moments of a parameter may instead be mxfp8 `Blocks`.
-    Where mxfp8 or float16 has rounded v to 0 and not m, the step takes v as the least value that could have been held.
-    A gradient of None leaves its place alone. An array that is not C-contiguous goes through a copy.
+    Parameters are float16, bfloat16 or float32, and moments bfloat16 or float32. A parameter's two moments may instead
+    be mxfp8, from `quantize_moments`. There a weight whose sqrt(v) is under about 2e-5 of its block's largest takes the
+    step of betas (0, 0). A finite gradient whose square v has no room for counts as 2 ** 63. A gradient of None leaves
+    its place alone. An array that is not C-contiguous goes through a copy.
 
     `step` starts at 1, and may have a value for each place. It, `lr`, `grad_scale` and `skip` may be arrays on the
-    device, where they are not checked: the call never waits. A true `skip` changes nothing. `shards` has None or
-    `(offset, full_shape)` for each place. DTensors find their own.
+    device, where they are not checked: the call never waits. A CUDA graph follows arrays, and keeps numbers.
+    A true `skip` changes nothing. `shards` has None or `(offset, full_shape)` for each place. DTensors find their own.
 
     >>> w, m, v = np.ones(100_000, "bfloat16"), np.zeros(100_000, "bfloat16"), np.zeros(100_000, "bfloat16")
     >>> gk.rounding.adamw_step([w], [np.ones_like(w)], [m], [v], step=1, lr=1e-4, rng=0)

@@ -1,7 +1,9 @@
 """AdamW as a PyTorch optimizer."""
 
+import contextlib
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,24 +12,26 @@ from torch.distributed.tensor import DTensor
 
 from .._core import arguments
 from .._core.keys import Key
+from .._core.signals import SignalsHeld
 from .._interop import apply, local_shard, require_readable, require_valid, require_writable
 from ..backends import suggest_native
 from ..rounding._adamw import STREAM, checked_constants
+from ._capture import is_capturing, is_on_a_device, load_in_place, require_no_frozen_schedule, require_same_graph
 from ._moments import (
     FLOATS,
+    FORMAT_VERSION,
     STATE_DTYPES,
+    Group,
     State,
     is_stored_as,
-    loaded_state,
+    keys_of,
     local,
     new_state,
-    require_as_saved,
     require_fit,
 )
+from ._saved_moments import loaded_state, needs_conversion, require_kept_as_saved
 from ._step import OPTIMIZER_STEP, Members, Settings, call_for
 
-FORMAT_VERSION = 1
-Group = dict[str, Any]
 _OPTIONS = operator.itemgetter("betas", "eps", "weight_decay", "maximize", "seed", "state_dtype", "format_version")
 _NO_KEY = Key(0)
 # The NumPy backend takes about a second for this many values.
@@ -47,6 +51,9 @@ def _check_options(group: Group) -> None:
     if (state_dtype := group["state_dtype"]) is not None:
         name = str(state_dtype).removeprefix("torch.") if isinstance(state_dtype, torch.dtype) else state_dtype
         group["state_dtype"] = arguments.choice("state_dtype", name, STATE_DTYPES)
+    # Version 1's moments are told by their keys and dtypes, and converted where they are met.
+    if group["format_version"] == 1:
+        group["format_version"] = FORMAT_VERSION
     if group["format_version"] != FORMAT_VERSION:
         versions = f"{group['format_version']!r}, and this gpukern has version {FORMAT_VERSION}"
         raise ValueError(f"the optimizer's state has format version {versions}")
@@ -70,23 +77,27 @@ def _check_parameter(name: str, param: Any) -> None:
     require_readable(name, local(param.grad))
 
 
-def _is_capturing() -> bool:
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-
-
-def _set_up_state(name: str, param: Any, state: State, state_dtype: str | None) -> None:
+def _set_up_state(name: str, param: Any, state: State, group: Group) -> None:
     if not state:
-        if _is_capturing():
+        if is_capturing():
             raise RuntimeError("take a step with the same parameters before capturing one: it sets up the state")
-        state.update(new_state(name, param, state_dtype))
+        state.update(new_state(name, param, group["state_dtype"]))
     require_fit(name, param, state)
-    if not is_stored_as(param, state, state_dtype):
+    if needs_conversion(state):
+        if is_capturing():
+            raise RuntimeError("take a step before capturing one: it converts the state")
+        converted = loaded_state(name, param, state, group, group)
+        with SignalsHeld():
+            state.clear()
+            state.update(converted)
+    keys = keys_of(state)
+    if not is_stored_as({state[key].dtype for key in keys}, group["state_dtype"]):
         raise ValueError(
-            f"the moments of {name} are of {state['exp_avg'].dtype}, and its group has state_dtype={state_dtype!r}: "
-            "that cannot change once there is a state"
+            f"the moments of {name} are of {state[keys[0]].dtype}, and its group has "
+            f"state_dtype={group['state_dtype']!r}: that cannot change once there is a state"
         )
     device = local(param).device
-    if strays := [key for key in state if key.startswith("exp_avg") and local(state[key]).device != device]:
+    if strays := [key for key in keys if local(state[key]).device != device]:
         raise ValueError(f"{name} is on {device}, and its {strays[0]} on {local(state[strays[0]]).device}")
     step = state["step"]
     if not isinstance(step, torch.Tensor) or (step.device, step.dtype, step.shape) != (device, torch.float64, ()):
@@ -133,16 +144,16 @@ def _name(group: Group, index: int, place: int) -> str:
 class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
     """`torch.optim.AdamW` over `adamw_step`: one fused pass, with stochastic rounding and no float32 copy.
 
-    `state_dtype` is that of the moments: the parameter's by default, or `"float32"`, `"bfloat16"` or `"mxfp8"`. The
-    last applies to parameters of at least 4,096 values and two axes, the last a multiple of 32; the others' moments
-    are bfloat16. Groups may differ in any option.
+    `state_dtype` is that of the moments: `"float32"`, `"bfloat16"` or `"mxfp8"`. By default they are float32 for a
+    float32 parameter, and otherwise bfloat16. mxfp8 applies to parameters of at least 4,096 values and two axes, the
+    last a multiple of 32; the others' moments are bfloat16. Groups may differ in any option.
 
     The noise depends on `seed`, the parameter's place among all the groups, its step and the element's place in the
     whole. So replicas stay equal, and a run resumes with the same bits on any number of devices. The `state_dict` keeps
     `seed`, `state_dtype` and `format_version` in its groups. One from `torch.optim.AdamW` loads too.
 
-    To capture a step in a CUDA graph, take one step first, and give `lr` as a device tensor if it is to change. Capture
-    again after `load_state_dict`.
+    To capture a step in a CUDA graph, take one step first, and give `lr` as a device tensor if it is to change. After
+    that, `load_state_dict` writes into the tensors that the graph holds.
 
     >>> import torch
     >>> w = torch.ones(100_000, dtype=torch.bfloat16, requires_grad=True)
@@ -153,9 +164,8 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
     0.9999
     """
 
-    # GradScaler then hands over `grad_scale` and `found_inf`, and does not wait for the device.
-    _step_supports_amp_scaling = True
     _values_on_the_cpu = 0
+    _was_captured = False
 
     def __init__(
         self,
@@ -174,6 +184,19 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         _check_options(defaults)
         super().__init__(params, defaults)
 
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler then hands over `grad_scale` and `found_inf`, does not wait, and takes float16 gradients.
+
+        Others are told no. Lightning takes a yes to mean that gradients cannot be unscaled first, and refuses to clip.
+        """
+        return bool(sys._getframe(1).f_globals.get("__name__", "").startswith("torch."))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for options in (self.defaults, *self.param_groups):
+            _check_options(options)
+
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
             options = self.defaults | param_group
@@ -190,7 +213,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
                 if param.grad is not None:
                     name = _name(group, index, first_place + index)
                     _check_parameter(name, param)
-                    _set_up_state(name, param, self.state[param], group["state_dtype"])
+                    _set_up_state(name, param, self.state[param], group)
             first_place += len(group["params"])
 
     def _members(self, chosen: list[int]) -> Members:
@@ -213,11 +236,14 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         members = self._members(chosen)
         devices = list(map(torch.Tensor.get_device, members.params))
         shares = [members] if devices else []
-        if len(set(devices)) > 1:
-            if _is_capturing():
+        if is_capturing():
+            if len(set(devices)) > 1:
                 raise RuntimeError(
                     "a captured step needs its parameters on one device: no replay would step the others"
                 )
+            require_no_frozen_schedule(self.param_groups)
+            self._was_captured = True
+        if len(set(devices)) > 1:
             shares = [members.only([row for row, own in enumerate(devices) if own == one]) for one in set(devices)]
         loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         grad_scale = 1.0 if loss_scale is None else loss_scale.double().reciprocal()
@@ -228,8 +254,12 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _apply(self) -> None:
         """A refusal comes before anything is written."""
-        for arrays, static in self._calls():
-            apply(OPTIMIZER_STEP, arrays, static, rng=_NO_KEY, stream=STREAM)
+        calls = self._calls()
+        # Each call holds Ctrl-C back by itself.
+        with SignalsHeld() if len(calls) > 1 else contextlib.nullcontext():
+            for arrays, static in calls:
+                apply(OPTIMIZER_STEP, arrays, static, rng=_NO_KEY, stream=STREAM)
+        for arrays, _ in calls:
             if arrays["params"][0].is_cpu and self._values_on_the_cpu < _LONG_WORK:
                 self._values_on_the_cpu += sum(map(torch.numel, arrays["params"]))
             if self._values_on_the_cpu >= _LONG_WORK:
@@ -263,7 +293,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         for own, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             group = {key: own[key] for key in self.defaults if key in own} | saved
             _check_options(group)
-            if isinstance(own["lr"], torch.Tensor) and not own["lr"].is_cpu:
+            if is_on_a_device(own["lr"]):
                 # On the host it would be frozen into a captured step.
                 group["lr"] = torch.as_tensor(group["lr"], dtype=own["lr"].dtype).to(own["lr"].device)
             groups.append(group)
@@ -271,25 +301,35 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
                 if state := state_dict["state"].get(key):
                     name = _name(own, index, place + index)
                     require_fit(name, param, state)
-                    if "state_dtype" in saved:
-                        require_as_saved(name, param, state, group["state_dtype"])
-                    states[param] = loaded_state(name, param, state, group["state_dtype"])
+                    require_kept_as_saved(name, param, state, saved, self.state.get(param, {}), own)
+                    states[param] = loaded_state(name, param, state, group, saved)
             place += len(own["params"])
+        if self._was_captured:
+            require_same_graph(self.param_groups, self.state, groups, states)
         return groups, states
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Saved options replace this optimizer's, as in PyTorch. A state that does not fit changes nothing."""
         states: dict[Any, State] = {}
+        own_states, own_rates = dict(self.state), [group["lr"] for group in self.param_groups]
 
         # PyTorch would cast the moments to their parameter's dtype, so they go around it.
         def take_out(_: Any, given: dict[str, Any]) -> dict[str, Any]:
-            with torch.no_grad():
-                groups, loaded = self._loaded(given)
+            groups, loaded = self._loaded(given)
             states.update(loaded)
             return {"state": {}, "param_groups": groups}
 
+        def put_in(_: Any) -> None:
+            if self._was_captured:
+                load_in_place(own_states, states)
+                for group, rate in zip(self.param_groups, own_rates, strict=True):
+                    group["lr"] = rate.copy_(group["lr"].reshape(rate.shape)) if is_on_a_device(rate) else group["lr"]
+            self.state.update(states)
+
         with (
+            torch.no_grad(),
+            SignalsHeld(),
             self.register_load_state_dict_pre_hook(take_out),
-            self.register_load_state_dict_post_hook(lambda _: self.state.update(states), prepend=True),
+            self.register_load_state_dict_post_hook(put_in, prepend=True),
         ):
             super().load_state_dict(state_dict)

@@ -1,22 +1,38 @@
-"""AdamW's moments as tensors in an optimizer's state."""
+"""AdamW's moments as tensors in an optimizer's state.
+
+Beside its `step`, a parameter's state holds floats under PyTorch's keys, or mxfp8 under keys of its own. Format version
+1 had mxfp8 codes under PyTorch's keys, those of v in place of its root's, and float16 moments for float16 weights.
+"""
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from ..rounding import Blocks, dequantize_blocks, quantize_blocks
-
 State = dict[str, Any]
-MOMENTS = ("exp_avg", "exp_avg_sq")
+Group = dict[str, Any]
+FORMAT_VERSION = 2
 STATE_DTYPES = ("float32", "bfloat16", "mxfp8")
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
+# The keys of the moments, in the order of `Trained`: those of m and v, and then those of their scales.
+FLOAT_KEYS = ("exp_avg", "exp_avg_sq")
+MXFP8_KEYS = ("exp_avg_codes", "exp_avg_sq_root_codes", "exp_avg_scales", "exp_avg_sq_root_scales")
+VERSION_1_MXFP8_KEYS = ("exp_avg", "exp_avg_sq", "exp_avg_scales", "exp_avg_sq_scales")
+_FLOATS, _CODES = operator.itemgetter(*FLOAT_KEYS), operator.itemgetter(*MXFP8_KEYS)
+# By `state_dtype`. uint8 stands for mxfp8.
+_STORED_DTYPES = {
+    None: {torch.float32, torch.bfloat16},
+    "float32": {torch.float32},
+    "bfloat16": {torch.bfloat16},
+    "mxfp8": {torch.uint8, torch.bfloat16},
+}
 _BLOCK = 32
 # FIXES BITS: smaller parameters keep bfloat16 moments under "mxfp8".
 _LEAST_MXFP8_VALUES = 4096
-_LEAST_FLOAT16 = 2.0**-24
 
 
 def local(tensor: Any) -> Any:
@@ -42,10 +58,25 @@ def _can_be_mxfp8(param: Any) -> bool:
     return bool(param.ndim > 1 and param.shape[-1] % _BLOCK == 0)
 
 
-def _stored_dtype(param: Any, state_dtype: str | None) -> Any:
+def keys_of(state: State) -> tuple[str, ...]:
+    """Those of its moments' tensors.
+
+    torch.distributed.checkpoint may lay a saved state over a new one of another kind. `exp_avg` tells which was saved.
+    """
+    has_codes = MXFP8_KEYS[0] in state or MXFP8_KEYS[1] in state
+    if has_codes and 0 in getattr(state.get("exp_avg"), "shape", (0,)):
+        return MXFP8_KEYS
+    has_old_scales = "exp_avg_sq_scales" in state or ("exp_avg_scales" in state and not has_codes)
+    return VERSION_1_MXFP8_KEYS if has_old_scales else FLOAT_KEYS
+
+
+def new_dtype(param: Any, state_dtype: str | None) -> Any:
     """uint8 stands for mxfp8. The choice must not depend on how the parameter is sharded."""
+    if state_dtype is None:
+        # Squared gradients underflow and overflow in float16.
+        return torch.bfloat16 if param.dtype == torch.float16 else param.dtype
     if state_dtype != "mxfp8":
-        return param.dtype if state_dtype is None else getattr(torch, state_dtype)
+        return getattr(torch, state_dtype)
     return torch.uint8 if _can_be_mxfp8(param) and param.numel() >= _LEAST_MXFP8_VALUES else torch.bfloat16
 
 
@@ -61,91 +92,68 @@ def _require_whole_blocks(name: str, param: Any) -> None:
         )
 
 
-def _zeros(param: Any, dtype: Any, shape_of: Any = tuple) -> Any:
+def _zeros(param: Any, dtype: Any, shape_of: Callable[[Any], tuple[int, ...]] = tuple) -> Any:
     own = torch.zeros(shape_of(local(param).shape), dtype=dtype, device=local(param).device)
     return _placed_like(param, own, shape_of(param.shape))
 
 
+def zero_state(name: str, param: Any, dtype: Any) -> State:
+    state = {"step": local(param).new_zeros((), dtype=torch.float64)}
+    if dtype != torch.uint8:
+        return state | {key: _zeros(param, dtype) for key in FLOAT_KEYS}
+    _require_whole_blocks(name, param)
+    state |= {key: _zeros(param, dtype) for key in MXFP8_KEYS[:2]}
+    state |= {key: _zeros(param, dtype, _scales_shape) for key in MXFP8_KEYS[2:]}
+    # A distributed checkpoint that is loaded in part skips the keys that one side lacks, and so would drop the moments.
+    # This empty tensor fits no float moment, which makes that an error.
+    return state | {"exp_avg": local(param).new_zeros((*param.shape[:-1], 0), dtype=torch.bfloat16)}
+
+
 def new_state(name: str, param: Any, state_dtype: str | None) -> State:
-    dtype = _stored_dtype(param, state_dtype)
-    state = {"step": local(param).new_zeros((), dtype=torch.float64)} | {key: _zeros(param, dtype) for key in MOMENTS}
-    if dtype == torch.uint8:
-        _require_whole_blocks(name, param)
-        state |= {f"{key}_scales": _zeros(param, dtype, _scales_shape) for key in MOMENTS}
-    return state
+    return zero_state(name, param, new_dtype(param, state_dtype))
 
 
 def require_fit(name: str, param: Any, state: State) -> None:
-    """Of everything but the device."""
-    is_mxfp8 = "exp_avg_scales" in state and _can_be_mxfp8(param)
-    shapes = dict.fromkeys(MOMENTS, tuple(param.shape))
-    if is_mxfp8:
-        _require_whole_blocks(name, param)
-        shapes |= {f"{key}_scales": _scales_shape(param.shape) for key in MOMENTS}
-    problem = f"the state of {name} does not fit it:"
-    if missing := [key for key in ("step", *shapes) if key not in state]:
+    """Of everything but the device. The state may be of any format version."""
+    problem, keys = f"the state of {name} does not fit it:", keys_of(state)
+    if missing := [key for key in ("step", *keys) if key not in state]:
         raise ValueError(f"{problem} it has no {missing[0]}")
     step = torch.as_tensor(state["step"])
     if step.numel() != 1 or (step.is_cpu and not (step >= 0 and step % 1 == 0)):
         raise ValueError(f"{problem} step must be a whole number from 0 up, got {step}")
-    for key, shape in shapes.items():
-        tensor, dtypes = state[key], (torch.uint8,) if is_mxfp8 else FLOATS
+    is_mxfp8 = keys != FLOAT_KEYS
+    if is_mxfp8 and not _can_be_mxfp8(param):
+        raise ValueError(f"{problem} mxfp8 needs two axes, the last a multiple of {_BLOCK}, got {tuple(param.shape)}")
+    if is_mxfp8:
+        _require_whole_blocks(name, param)
+    for key in keys:
+        tensor, shape = state[key], _scales_shape(param.shape) if key in keys[2:] else tuple(param.shape)
         if not isinstance(tensor, torch.Tensor) or tensor.layout is not torch.strided:
             raise TypeError(f"{problem} {key} must be a dense tensor")
         if tuple(tensor.shape) != shape:
             raise ValueError(f"{problem} {key} must have shape {shape}, got {tuple(tensor.shape)}")
-        if tensor.dtype not in dtypes:
-            raise TypeError(f"{problem} {key} must be of {' or '.join(map(str, dtypes))}, got {tensor.dtype}")
-        if (got := getattr(tensor, "placements", None)) != (wanted := getattr(param, "placements", None)):
-            raise ValueError(f"{problem} {key} must have the placements {wanted}, got {got}")
+        if not (_holds_bytes(local(tensor)) if is_mxfp8 else tensor.dtype in FLOATS):
+            wanted = "hold bytes" if is_mxfp8 else f"be of {' or '.join(map(str, FLOATS))}"
+            raise TypeError(f"{problem} {key} must {wanted}, got {tensor.dtype}")
+        if (got := getattr(tensor, "placements", None)) != (placements := getattr(param, "placements", None)):
+            raise ValueError(f"{problem} {key} must have the placements {placements}, got {got}")
 
 
-def is_stored_as(param: Any, state: State, state_dtype: str | None) -> bool:
-    # Moments that followed their parameter's dtype may be of any float.
-    allowed = FLOATS if state_dtype is None else (_stored_dtype(param, state_dtype),)
-    return all(state[key].dtype in allowed for key in MOMENTS)
+def _holds_bytes(tensor: Any) -> bool:
+    """Casting a whole state to a float dtype loses nothing of its codes."""
+    return bool(tensor.dtype == torch.uint8 or (tensor.dtype in FLOATS and (tensor == tensor.to(torch.uint8)).all()))
 
 
-def require_as_saved(name: str, param: Any, state: State, state_dtype: str | None) -> None:
-    """torch.distributed.checkpoint casts into the tensors that it is given, and so takes mxfp8's codes for values."""
-    if not is_stored_as(param, state, state_dtype):
-        raise ValueError(
-            f"the state of {name} was saved with state_dtype={state_dtype!r}, and has since been cast to "
-            f"{state['exp_avg'].dtype}: load the checkpoint through an optimizer that was made with that state_dtype"
-        )
+def is_stored_as(dtypes: set[Any], state_dtype: str | None) -> bool:
+    """Of a parameter's moments. Its own dtype and size are not asked, since they may have changed."""
+    return dtypes <= _STORED_DTYPES[state_dtype]
 
 
-def local_moment(state: State, key: str) -> Any:
-    """This rank's moment, as `adamw_step` takes it."""
-    values = local(state[key])
-    if values.dtype != torch.uint8:
-        return values
-    return Blocks(values, local(state[f"{key}_scales"]), None, "mxfp8", tuple(values.shape))
-
-
-def _without_lost_variances(saved: State) -> State:
-    """Where v underflowed and m did not, the kernel assumes the least value of v's format. Another format would not."""
-    m, v = (local(saved[key]) for key in MOMENTS)
-    if v.dtype not in (torch.uint8, torch.float16):
-        return saved
-    is_mxfp8 = v.dtype == torch.uint8
-    # The highest bit of a code is its sign.
-    lost = (v == 0) & ((m & 0x7F if is_mxfp8 else m) != 0)
-    return saved | {"exp_avg_sq": v.masked_fill(lost, 1 if is_mxfp8 else _LEAST_FLOAT16)}
-
-
-def loaded_state(name: str, param: Any, saved: State, state_dtype: str | None) -> State:
-    """A copy of `saved`, which fits, on the parameter's device. Other dtypes are rounded to nearest."""
-    state = new_state(name, param, state_dtype)
-    state["step"].copy_(torch.as_tensor(saved["step"]).reshape(()))
-    if saved["exp_avg_sq"].dtype != state["exp_avg_sq"].dtype:
-        saved = _without_lost_variances(saved)
-    for key in MOMENTS:
-        source, target = local_moment(saved, key), local_moment(state, key)
-        if isinstance(target, Blocks):
-            blocks = source if isinstance(source, Blocks) else quantize_blocks(source, "mxfp8", scale_rounding="rceil")
-            target.codes.copy_(blocks.codes.view(torch.uint8))
-            target.scales.copy_(blocks.scales.view(torch.uint8))
-        else:
-            target.copy_(dequantize_blocks(source) if isinstance(source, Blocks) else source)
-    return state
+def moment_lists(states: list[State], may_have_codes: bool) -> list[list[Any]]:
+    """Each state's m, its v or root, and the scales of those or None."""
+    if not may_have_codes:
+        no_scales = [None] * len(states)
+        return [[state[key] for state in states] for key in FLOAT_KEYS] + [no_scales, no_scales.copy()]
+    # Version 1's codes raise a KeyError.
+    rows = [_CODES(state) if "exp_avg_scales" in state else (*_FLOATS(state), None, None) for state in states]
+    return list(map(list, zip(*rows, strict=True)))

@@ -1,6 +1,5 @@
 """The optimizer's step on one device: all its groups in one call, which also counts the steps."""
 
-import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +10,8 @@ from .._core.shapes import require_scalar
 from .._core.splits import uncut
 from .._interop.torch.memory import torch_dtype
 from ..backends.interface import AdamwOptions, Array, Computer, Origin, Stream
-from ..rounding._adamw import LISTS, NUMBER, WHOLE, WRITTEN, Placement, require_lists_fit, trained_in
-from ._moments import MOMENTS, State, is_stored_as, local
+from ..rounding._adamw import LISTS, NUMBER, WRITTEN, Placement, require_lists_fit, trained_in
+from ._moments import State, is_stored_as, local, moment_lists
 
 
 class Settings(NamedTuple):
@@ -44,11 +43,11 @@ class Members(NamedTuple):
 def call_for(members: Members, settings: list[Settings], grad_scale: Any, skip: Any) -> tuple[Any, Any]:
     """The arrays and the static options of OPTIMIZER_STEP, for members on one device."""
     device, states = members.params[0].device, members.states
-    steps, *moments = (list(map(operator.itemgetter(key), states)) for key in ("step", *MOMENTS))
-    scales = ([state.get(key) for state in states] for key in ("exp_avg_scales", "exp_avg_sq_scales"))
+    state_dtypes = tuple(own.state_dtype for own in settings)
+    steps, moments = [state["step"] for state in states], moment_lists(states, "mxfp8" in state_dtypes)
     if device.type == "cpu" and not all(step >= 0 and step.is_integer() for step in map(float, steps)):
         raise ValueError("each step must be a whole number from 0 up")
-    arrays = dict(zip(LISTS, (members.params, members.grads, *moments, *scales), strict=True)) | {
+    arrays = dict(zip(LISTS, (members.params, members.grads, *moments), strict=True)) | {
         "steps": steps,
         "lrs": [lr if type(lr) is float else _beside(lr, device) for lr in members.lrs],
         "grad_scale": _beside(grad_scale, device),
@@ -62,7 +61,7 @@ def call_for(members: Members, settings: list[Settings], grad_scale: Any, skip: 
         if any(members.shards)
         else (),
         "settings": tuple(members.settings),
-        "state_dtypes": tuple(own.state_dtype for own in settings),
+        "state_dtypes": state_dtypes,
     }
     return arrays, static
 
@@ -78,13 +77,10 @@ def _beside(value: Any, device: Any) -> Any:
 
 def _infer(args: Args) -> list[Spec]:
     require_lists_fit(args)
-    shards = dict(args.shards)
     for row, own in enumerate(args.settings):
         require_scalar("step", args.steps[row])
-        whole = torch.empty(shards.get(row, WHOLE)[1] or args.params[row].shape, device="meta")
-        moments = zip(MOMENTS, (args.exp_avgs[row], args.exp_avg_sqs[row]), strict=True)
-        state = {key: torch.empty(0, dtype=torch_dtype(moment.dtype), device="meta") for key, moment in moments}
-        if not is_stored_as(whole, state, args.state_dtypes[own]):
+        dtypes = {torch_dtype(moments[row].dtype) for moments in (args.exp_avgs, args.exp_avg_sqs)}
+        if not is_stored_as(dtypes, args.state_dtypes[own]):
             raise ValueError(f"the moments of parameter {args.places[row]} are not of its group's state_dtype")
     return []
 

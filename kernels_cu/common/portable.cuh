@@ -35,6 +35,7 @@ DEVICE f32 ieee_div(f32 a, f32 b) { asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"
 DEVICE f32 ieee_fma(f32 a, f32 b, f32 c) { asm("fma.rn.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c)); return a; }
 DEVICE f32 ieee_square_root(f32 x) { asm("sqrt.rn.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE f32 ieee_negate(f32 x) { asm("neg.f32 %0, %0;" : "+f"(x)); return x; }
+DEVICE f32 ieee_absolute(f32 x) { asm("abs.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE f32 ieee_min(f32 a, f32 b) { asm("min.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 ieee_max(f32 a, f32 b) { asm("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f64 ieee_min(f64 a, f64 b) { return fmin(a, b); }
@@ -51,6 +52,9 @@ template <int BINADES> DEVICE u32 magnitude_shifted_down(f32 x) {
     return __float_as_uint(x);
 }
 
+// The lesser of |x| and a positive `limit`. NaN gives the limit.
+DEVICE f32 magnitude_at_most(f32 x, f32 limit) { return ieee_min(ieee_absolute(x), limit); }
+
 // Instructions of newer GPUs. Their callers hold the code for every other device, the CPU included.
 #if __CUDA_ARCH__ >= 890
 #define HAS_E4M3_CONVERSION
@@ -59,6 +63,12 @@ DEVICE u16 encode_e4m3_pair(f32 low, f32 high) {
     u16 pair;
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
     return pair;
+}
+// To a pair of float16, which is exact.
+DEVICE u32 decode_e4m3_pair(u16 pair) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    return halves;
 }
 #endif
 #if __CUDA_ARCH__ >= 900
@@ -81,6 +91,12 @@ DEVICE f32 reciprocal(f32 x) {
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
     return __fmaf_rn(estimate, -__fmaf_rn(x, estimate, -1.0f), estimate);
 }
+
+// Byte i of the result is the one of (high, low) that hexadecimal digit i of PLACES numbers.
+template <u32 PLACES> DEVICE u32 pick_bytes(u32 low, u32 high) { return __byte_perm(low, high, PLACES); }
+
+// `word` shifted up, with the highest BITS of `next` under it.
+template <int BITS> DEVICE u32 shift_in(u32 word, u32 next) { return __funnelshift_l(next, word, BITS); }
 
 // Written as a 64-bit product, this costs an extra addition.
 DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) {
@@ -122,6 +138,7 @@ DEVICE f32 ieee_div(f32 a, f32 b) { return (cpu_float)a / (cpu_float)b; }
 DEVICE f32 ieee_fma(f32 a, f32 b, f32 c) { return __builtin_fmaf((cpu_float)a, (cpu_float)b, (cpu_float)c); }
 DEVICE f32 ieee_square_root(f32 x) { return __builtin_sqrtf((cpu_float)x); }
 DEVICE f32 ieee_negate(f32 x) { return -(cpu_float)x; }
+DEVICE f32 ieee_absolute(f32 x) { return __builtin_fabsf((cpu_float)x); }
 DEVICE f32 ieee_narrow_truncated(f64 x) {
     const cpu_float nearest = x;
     return __builtin_bit_cast(cpu_float, __builtin_bit_cast(u32, nearest) - (fabs(nearest) > fabs(x)));
@@ -131,6 +148,11 @@ template <int BINADES> DEVICE u32 magnitude_shifted_down(f32 x) {
     const u32 bits = __builtin_bit_cast(u32, (cpu_float)x) & 0x7fffffff, field = bits >> 23;
     const u32 room = field > BINADES ? BINADES : field ? field - 1 : 0;
     return (bits - (room << 23)) >> (BINADES - room < 31 ? BINADES - room : 31);
+}
+DEVICE f32 magnitude_at_most(f32 x, f32 limit) {
+    const u32 bits = __builtin_bit_cast(u32, (cpu_float)x) & 0x7fffffff;
+    const u32 most = __builtin_bit_cast(u32, (cpu_float)limit);
+    return __builtin_bit_cast(cpu_float, bits < most ? bits : most);
 }
 // As on a GPU, and unlike the C library, these pass over a signalling NaN too.
 template <class T> DEVICE T unless_nan(T tested, T usual, T other) { return tested == tested ? usual : other; }
@@ -144,6 +166,12 @@ DEVICE f32 decode_half(u16 x) { return (cpu_float)__builtin_bit_cast(_Float16, x
 DEVICE u16 encode_half(f32 x) { return __builtin_bit_cast(u16, (_Float16)(cpu_float)x); }
 DEVICE f32 square_root(f32 x) { return sqrtf(x); }
 DEVICE f32 reciprocal(f32 x) { return (f32)1 / x; }
+template <u32 PLACES> DEVICE u32 pick_bytes(u32 low, u32 high) {
+    u32 picked = 0;
+    for (int i = 0; i < 4; ++i) picked |= (u32)(u8)(((u64)high << 32 | low) >> 8 * (PLACES >> 4 * i & 7)) << 8 * i;
+    return picked;
+}
+template <int BITS> DEVICE u32 shift_in(u32 word, u32 next) { return word << BITS | next >> (32 - BITS); }
 DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) { low = a * b, high = (u64)a * b >> 32; }
 
 template <int WORDS> DEVICE void store_words(void* global, const u32* w) {

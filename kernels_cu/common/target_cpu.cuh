@@ -103,6 +103,31 @@ template <int N> DEVICE Mask mask_of(const Run<u32, N>& flags) {
     return mask;
 }
 
+template <int N> DEVICE Run<u16, 2 * N> split_halves(const Run<u32, N>& words) {
+    Run<u16, 2 * N> halves;
+    copy_run<sizeof halves>(&halves, &words);
+    return halves;
+}
+
+template <int BITS, int N> DEVICE Run<u32, N * BITS / 32> top_bits(const Run<u32, N>& words) {
+    Run<Either<BITS == 16, u16, u8>, BITS == 4 ? N / 2 : N> packed;
+    if constexpr (BITS == 4) {
+        const auto pairs = __builtin_bit_cast(Run<u16, N / 2>, top_bits<8>(words));
+        for (int i = 0; i < N / 2; ++i) packed[i] = (pairs[i] >> 4 & 0xf) | (pairs[i] >> 8 & 0xf0);
+    } else {
+        for (int i = 0; i < N; ++i) packed[i] = words[i] >> (32 - BITS);
+    }
+    Run<u32, N * BITS / 32> result;
+    copy_run<sizeof result>(&result, &packed);
+    return result;
+}
+
+struct FiniteCheck {
+    u32 highest = 0;
+    DEVICE void add(f32 x) { highest = greater(highest, __builtin_bit_cast(u32, x) & 0x7fffffff); }
+    DEVICE bool passed() const { return highest < 0x7f800000; }
+};
+
 // One stretch, so that the hardware prefetches it.
 struct Share : Steps {
     DEVICE Share(i64 count, i64 part, i64 parts)

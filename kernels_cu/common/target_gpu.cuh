@@ -60,6 +60,40 @@ template <int N> DEVICE Mask mask_of(const Run<u32, N>& flags) {
     return mask;
 }
 
+// These two keep to whole words. Narrower types would cost an instruction or two more for each value.
+template <int N> DEVICE Run<u32, 2 * N> split_halves(const Run<u32, N>& words) {
+    Run<u32, 2 * N> halves;
+#pragma unroll
+    for (int i = 0; i < N; ++i) halves[2 * i] = words[i] & 0xffff, halves[2 * i + 1] = words[i] >> 16;
+    return halves;
+}
+
+template <int BITS, int N> DEVICE Run<u32, N * BITS / 32> top_bits(const Run<u32, N>& words) {
+    constexpr int EACH = 32 / BITS;
+    Run<u32, N / EACH> packed;
+#pragma unroll
+    for (int i = 0; i < N / EACH; ++i) {
+        const u32* const own = words.at + i * EACH;
+        if constexpr (BITS == 16) {
+            packed[i] = pick_bytes<0x7632>(own[0], own[1]);
+        } else if constexpr (BITS == 8) {
+            packed[i] = pick_bytes<0x5410>(pick_bytes<0x73>(own[0], own[1]), pick_bytes<0x73>(own[2], own[3]));
+        } else {
+            packed[i] = 0;
+#pragma unroll
+            for (int k = EACH - 1; k >= 0; --k) packed[i] = shift_in<BITS>(packed[i], own[k]);
+        }
+    }
+    return packed;
+}
+
+// In float arithmetic, since the integer units are the busier. A product with 0 is 0 or NaN.
+struct FiniteCheck {
+    f32 sum = (f32)0;
+    DEVICE void add(f32 x) { sum = ieee_fma(x, (f32)0, sum); }
+    DEVICE bool passed() const { return sum == sum; }
+};
+
 // Every parts-th number, so that a warp's accesses coalesce.
 struct Share : Steps {
     DEVICE Share(i64 count, i64 part, i64 parts) : Steps{part, count, parts} {}

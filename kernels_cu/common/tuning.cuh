@@ -35,10 +35,18 @@ constexpr int ROUNDING_RUN = ON_CPU ? 128 : 8;
 constexpr int BLOCKS_STRIP = ON_CPU ? 128 : 16;
 // Two strips share the cost of a scale, and leave registers for several blocks on a multiprocessor.
 constexpr int STRIPS_PER_THREAD = 2;
+// Blocks that must fit a multiprocessor, where 16-bit floats are rounded stochastically. One more would spill.
+#if __CUDA_ARCH__ >= 1000
+constexpr int STOCHASTIC_BLOCKS_LEAST_BLOCKS = 2;
+#else
+constexpr int STOCHASTIC_BLOCKS_LEAST_BLOCKS = 3;
+#endif
 // On a GPU, the fewest values whose 4-bit codes fill a word, so that a warp's stores lie close together.
 constexpr int DEQUANTIZE_STRIP = ON_CPU ? 128 : 8;
 // What a thread of `dequantize` stores at once. A warp's store is then one contiguous piece.
 constexpr int DEQUANTIZE_BYTES = ON_CPU ? 256 : 16;
+// Whether a run's roots and quotients share one check of their range. A CPU's vector instructions need none.
+constexpr bool CHECK_RANGE_ONCE = !ON_CPU;
 // The runs that a block of adamw_step takes before it looks for its next array: 8,192 values on either device.
 constexpr int ADAMW_CHUNK_RUNS = ON_CPU ? 64 : 1024;
 // Blocks that must fit a multiprocessor, so that some load while others compute. Three would spill.

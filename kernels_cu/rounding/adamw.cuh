@@ -28,6 +28,7 @@ struct Factors {
     f32 minus_step_size;  // -lr / c1
     f32 minus_decay;      // -lr weight_decay
     f32 root_correction;  // 1 / sqrt(c2)
+    f32 mean_weight;      // c1
     u32 skip;
 };
 
@@ -36,4 +37,4 @@ struct Job {
     Factors factors;
     Stream stream;
 };
-static_assert(sizeof(Job) == 19 * 8, "Python allocates this as 64-bit words");
+static_assert(sizeof(Job) == 20 * 8, "Python allocates this as 64-bit words");

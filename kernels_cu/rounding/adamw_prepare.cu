@@ -61,13 +61,15 @@ KERNEL(BLOCK) adamw_prepare(Job* jobs, const List list, i64 count, f64 steps_ahe
         // A step below 1 counts as 0, which makes the parameter NaN.
         const f64 given_step = entry.step.value() + steps_ahead;
         const u64 own_step = given_step >= 1.0 ? (u64)lesser(given_step, 0x1p63) : 0;
+        const f64 c1 = 1.0 - power(entry.beta1, own_step), c2 = 1.0 - power(entry.beta2, own_step);
         const Factors factors = {
             convert<f32>(entry.sign * grad_scale.value()),
             {convert<f32>(1.0 - entry.beta1), convert<f32>(1.0 - entry.beta2)},
             convert<f32>(entry.eps),
-            convert<f32>(-lr / (1.0 - power(entry.beta1, own_step))),
+            convert<f32>(-lr / c1),
             convert<f32>(-lr * entry.weight_decay),
-            convert<f32>(1.0 / sqrt(1.0 - power(entry.beta2, own_step))),
+            convert<f32>(1.0 / sqrt(c2)),
+            convert<f32>(c1),
             skip.value() != 0.0,
         };
         // FIXES BITS: each step has a stream of its own, named by the key's words at that position.

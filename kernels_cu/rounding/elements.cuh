@@ -1,5 +1,6 @@
 // The elements of block formats: their peak, their division by a scale, and their E4M3 or E2M1 packed codes.
 #pragma once
+#include "rounding/ieee_runs.cuh"
 #include "rounding/rounding.cuh"
 
 // Codes fill each word from its low end.
@@ -24,20 +25,24 @@ template <int N, class T> DEVICE BitsOf<T> peak_bits(const T* values) {
     }
 }
 
+// Sets NaN and infinity to 0, and returns `peak_bits` of what is left.
+template <int N, class T> DEVICE BitsOf<T> clear_all_but_finite(T* values) {
+    const BitsOf<T> peak = peak_bits<N>(values);
+    if (peak < Format<T>::INF) return peak;
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = is_finite(values[i]) ? values[i] : T{};
+    return peak_bits<N>(values);
+}
+
 // Divides N values, none larger than `peak`, by a positive number. Quotients from 2^-60 up are IEEE's. The others keep
 // their sign and stay that small, where no rounding of ours can tell them from 0.
 template <int N, class Real> DEVICE void divide_all(Real* values, Real peak, Real divisor) {
     if constexpr (sizeof(Real) == 4) {
-        // Where nothing overflows, one step from the rounded reciprocal gives the rounded quotient (Markstein, 1990).
-        // A division would find that reciprocal, and branch, for each value.
+        // A division would find the reciprocal, and branch, for each value.
         if (divisor > (Real)0x1p-40f && divisor < (Real)0x1p40f && peak < (Real)0x1p80f) {
             const Real inverse = reciprocal(divisor);
             SHORT_LOOP
-            for (int i = 0; i < N; ++i) {
-                const Real estimate = ieee_mul(values[i], inverse);
-                const Real excess = ieee_fma(estimate, divisor, ieee_negate(values[i]));
-                values[i] = ieee_fma(excess, -inverse, estimate);
-            }
+            for (int i = 0; i < N; ++i) values[i] = quotient_from_reciprocal(values[i], divisor, inverse);
             return;
         }
     }
@@ -45,13 +50,27 @@ template <int N, class Real> DEVICE void divide_all(Real* values, Real peak, Rea
     for (int i = 0; i < N; ++i) values[i] = ieee_div(values[i], divisor);
 }
 
-// Rounds with saturation. NaN gets any code.
-template <class Element, class Real, int N, class Mode>
-DEVICE Packed<Element, N> encode(const Run<Real, N>& values, const Mode& noise) {
+template <class Element, class Real> DEVICE Real largest_element() {
+    return convert<Real>(Element{Format<Element>::LARGEST});
+}
+
+// Stochastic codes are built in the highest bits of a word each, where float32 has its sign, for `top_bits` to pack.
+template <class Real> DEVICE u32 sign_on_top(Real x) {
+    return (u32)(to_bits(x) >> (Format<Real>::BITS - 32)) & Format<f32>::SIGN;
+}
+
+// The code of |x| above its fraction, with 16 bits of `noise` added to the top of that. x must be in range.
+template <class Element> DEVICE u32 noisy_code(f32 x, u32 noise) {
     typedef Format<Element> To;
-    constexpr bool NEAREST = Same<Mode, Nearest>::VALUE;
+    constexpr int FRACTION_BITS = 32 - To::BITS, DROPPED = Format<f32>::MANTISSA - To::MANTISSA;
+    const u32 fixed = magnitude_shifted_down<Format<f32>::BIAS - To::BIAS>(x) << (FRACTION_BITS - DROPPED);
+    return fixed + (noise << (FRACTION_BITS - NOISE_BITS));
+}
+
+// Rounds with saturation. NaN gets any code.
+template <class Element, class Real, int N> DEVICE Packed<Element, N> encode(const Run<Real, N>& values, Nearest) {
 #ifdef HAS_E4M3_CONVERSION
-    if constexpr (NEAREST && Same<Element, e4m3>::VALUE && sizeof(Real) == 4) {
+    if constexpr (Same<Element, e4m3>::VALUE && sizeof(Real) == 4) {
         Run<u16, N / 2> pairs;
 #pragma unroll
         for (int i = 0; i < N / 2; ++i) pairs[i] = encode_e4m3_pair(values[2 * i], values[2 * i + 1]);
@@ -59,13 +78,11 @@ DEVICE Packed<Element, N> encode(const Run<Real, N>& values, const Mode& noise) 
     } else
 #endif
     {
-        Run<u32, N> codes = codes_on<FloatGrid<Element, Real>>(values, noise);
+        Run<u32, N> codes;
 #pragma unroll
-        for (int i = 0; i < N; ++i) {
-            if (!NEAREST) codes[i] = lesser<u32>(codes[i], To::LARGEST);
-            codes[i] |= sign_code<Element>(values[i]);
-        }
-        if constexpr (To::BITS == 8) {
+        for (int i = 0; i < N; ++i)
+            codes[i] = FloatGrid<Element, Real>::nearest(values[i]) | sign_code<Element>(values[i]);
+        if constexpr (Format<Element>::BITS == 8) {
             return recast<u32>(convert_run<u8>(codes));
         } else {
             Run<u8, N / 2> pairs;
@@ -74,6 +91,42 @@ DEVICE Packed<Element, N> encode(const Run<Real, N>& values, const Mode& noise) 
             return recast<u32>(pairs);
         }
     }
+}
+
+template <class Element, class Real, int N>
+DEVICE Packed<Element, N> encode(const Run<Real, N>& values, const Noise<N>& noise) {
+    typedef Format<Element> To;
+    typedef FloatGrid<Element, Real> Grid;
+    const auto on_top = [](u32 code, Real x) {
+        return lesser<u32>(code, To::LARGEST) << (32 - To::BITS) | sign_on_top(x);
+    };
+    Run<u32, N> codes;
+    if constexpr (sizeof(Real) == 4) {
+        const auto halves = noise.halves();
+        constexpr u32 ALMOST_CARRIES_ON_TOP = ALMOST_CARRIES << (32 - NOISE_BITS);
+        u32 highest_fraction = 0;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            const f32 magnitude = magnitude_at_most(values[i], largest_element<Element, f32>());
+            const u32 noisy = noisy_code<Element>(magnitude, halves[i]);
+            highest_fraction = greater(highest_fraction, noisy << To::BITS);
+            codes[i] = noisy | sign_on_top(values[i]);
+        }
+        if (highest_fraction >= ALMOST_CARRIES_ON_TOP) {
+#pragma unroll 1
+            for (int chosen = 0; chosen < N; ++chosen) {
+                if ((element_of(codes, chosen) << To::BITS) < ALMOST_CARRIES_ON_TOP) continue;
+                const f32 x = element_of(values, chosen);
+                const u32 settled = on_top(settled_code<Grid>(x, noise, chosen), x);
+                with_index<N>(chosen, [&](int i) { codes[i] = settled; });
+            }
+        }
+    } else {
+        codes = codes_on<Grid>(values, noise);
+#pragma unroll
+        for (int i = 0; i < N; ++i) codes[i] = on_top(codes[i], values[i]);
+    }
+    return top_bits<To::BITS>(codes);
 }
 
 // `convert` passes through float32's subnormals, on which a CPU stalls.
@@ -89,15 +142,26 @@ template <class Element> DEVICE f32 value_of(u32 code) {
 }
 
 template <class Element, class Real, int N> DEVICE Run<Real, N> decode(const Packed<Element, N>& codes) {
-    const auto bytes = recast<u8>(codes);
-    Run<u8, N> elements;
+#ifdef HAS_E4M3_CONVERSION
+    if constexpr (Same<Element, e4m3>::VALUE) {
+        const Run<u16, N / 2> pairs = recast<u16>(codes);
+        Run<u32, N / 2> halves;
 #pragma unroll
-    for (int i = 0; i < (int)sizeof bytes; ++i) {
-        if constexpr (Format<Element>::BITS == 8) elements[i] = bytes[i];
-        else elements[2 * i] = bytes[i] & 15, elements[2 * i + 1] = bytes[i] >> 4;
+        for (int i = 0; i < N / 2; ++i) halves[i] = decode_e4m3_pair(pairs[i]);
+        return convert_run<Real>(recast<f16>(halves));
+    } else
+#endif
+    {
+        const auto bytes = recast<u8>(codes);
+        Run<u8, N> elements;
+#pragma unroll
+        for (int i = 0; i < (int)sizeof bytes; ++i) {
+            if constexpr (Format<Element>::BITS == 8) elements[i] = bytes[i];
+            else elements[2 * i] = bytes[i] & 15, elements[2 * i + 1] = bytes[i] >> 4;
+        }
+        Run<Real, N> values;
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = convert<Real>(value_of<Element>(elements[i]));
+        return values;
     }
-    Run<Real, N> values;
-#pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = convert<Real>(value_of<Element>(elements[i]));
-    return values;
 }

@@ -13,13 +13,7 @@ KERNEL(BLOCK) finite_peak(u64* peak, const IN* x, LINES_PARAMETERS, i64 signs) {
     BitsOf<Held> own = 0;
     lines.for_each_strip<BLOCKS_STRIP>([&](i64 line, i64 column) {
         auto values = prepared<ROTATED>(lines.read<BLOCKS_STRIP>(x, line, column), (u32)signs);
-        auto highest = peak_bits<BLOCKS_STRIP>(values.at);
-        if (highest >= Format<Held>::INF) {
-#pragma unroll
-            for (int i = 0; i < BLOCKS_STRIP; ++i) values[i] = is_finite(values[i]) ? values[i] : Held{};
-            highest = peak_bits<BLOCKS_STRIP>(values.at);
-        }
-        own = greater(own, highest);
+        own = greater(own, clear_all_but_finite<BLOCKS_STRIP>(values.at));
     });
     const u64 largest = team_reduce<BLOCK>(to_bits(convert<f64>(from_bits<Held>(own))), Max(), scratch);
     if (threadIdx.x == 0) atomicMax(peak, largest);

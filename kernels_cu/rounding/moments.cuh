@@ -1,97 +1,101 @@
-// A run of one of AdamW's moments, in either way of storing it. Each has:
-//   values                  as stored, in float32;
-//   update(changes, noise)  stores values + changes, rounded stochastically;
-//   UNDERFLOWS              whether it loses small values that float32 keeps, and then
-//   least()                 the least positive value that each element could have held.
+// A run of one of AdamW's arrays, as floats or as mxfp8. Constructing one loads it.
 #pragma once
 #include "common/collectives.cuh"
 #include "rounding/parts.cuh"
 #include "rounding/scales.cuh"
 #include "rounding/sums.cuh"
 
-// A run starts at `column` of `row`. Columns outside [0, width) read as zero, and are not written.
-struct Cursor { i64 row, column, width; };
+// A run starts at element `start` of its array. Elements that `part` lacks read as zero, and are not written.
+template <class Extent> struct Cursor { i64 start; Extent part; };
 
-template <class T, int N> struct Floats {
-    static constexpr bool UNDERFLOWS = Same<T, f16>::VALUE;
-
+template <class T, int N, class Extent> struct Floats {
     T* start;
-    Part<N> part;
-    Run<f32, N> values;
+    Extent part;
+    Run<T, N> stored;
 
-    DEVICE Floats(const void* data, u8*, Cursor at)
-        : start(in_global_memory((T*)data) + at.row * at.width + at.column), part(at.column, at.width),
-          values(convert_run<f32>(part.read(start))) {}
+    DEVICE Floats(const void* data, u8*, Cursor<Extent> at)
+        : start(in_global_memory((T*)data) + at.start), part(at.part), stored(part.read(start)) {}
 
-    DEVICE Run<f32, N> least() const { return read<f32, N>(from_bits<T>(1), 0, Whole{}); }
+    DEVICE Run<f32, N> values() const { return convert_run<f32>(stored); }
 
-    DEVICE void update(const Run<f32, N>& changes, const Noise<N>& noise) const {
-        part.write(start, add_and_round<T>(values, changes, noise));
+    // Stores values + changes, rounded stochastically.
+    DEVICE void store_sums(const Run<f32, N>& values, const Run<f32, N>& changes, const Noise<N>& noise) const {
+        part.write(start, recast<T>(add_and_round<T>(values, changes, noise)));
     }
 };
 
-// Every thread of the warp must call `update`.
-template <int N> struct Mxfp8 {
-    static constexpr bool UNDERFLOWS = true;
-    static constexpr int SIZE = 32;
+constexpr int MXFP8_BLOCK = 32;
+
+// FIXES BITS: all of it. This is version 2 of the state.
+template <int N, class Extent> struct Mxfp8 {
     // A run holds several blocks, or a team of threads shares one.
-    static constexpr int BLOCKS = N > SIZE ? N / SIZE : 1, EACH = N / BLOCKS, TEAM = SIZE / EACH;
+    static constexpr int BLOCKS = N > MXFP8_BLOCK ? N / MXFP8_BLOCK : 1, EACH = N / BLOCKS, TEAM = MXFP8_BLOCK / EACH;
     typedef PowerScale<e4m3, f32> Scaling;
 
-    Part<N> part;
     u8 *codes, *scales;
-    Run<f32, N> values;
-    Run<f32, BLOCKS> units;
+    Extent part;
+    Packed<e4m3, N> stored;
+    Run<u8, BLOCKS> stored_scales;
 
-    static DEVICE i64 padded(i64 width) { return (u64)(width + SIZE - 1) / SIZE * SIZE; }
-
-    DEVICE Mxfp8(void* all_codes, u8* all_scales, Cursor at) : part(0, padded(at.width) - at.column) {
-        const u64 position = at.row * padded(at.width) + at.column;
-        codes = in_global_memory((u8*)all_codes) + position;
-        scales = in_global_memory(all_scales) + position / SIZE;
-        values = decode<e4m3, f32, N>(recast<u32>(part.read(codes)));
+    DEVICE Mxfp8(void* all_codes, u8* all_scales, Cursor<Extent> at)
+        : codes(in_global_memory((u8*)all_codes) + at.start),
+          scales(in_global_memory(all_scales) + (u64)at.start / MXFP8_BLOCK), part(at.part),
+          stored(part.read_words(codes)) {
 #pragma unroll
-        for (int block = 0; block < BLOCKS; ++block) {
-            units[block] = Scaling{}.unit(has(block) ? scales[block] : 0);
-#pragma unroll
-            for (int i = 0; i < EACH; ++i) values[block * EACH + i] = ieee_mul(values[block * EACH + i], units[block]);
-        }
+        for (int block = 0; block < BLOCKS; ++block) stored_scales[block] = has(block) ? scales[block] : 0;
     }
 
-    DEVICE bool has(int block) const { return part.has(block * SIZE); }
+    DEVICE bool has(int block) const { return part.has(block * MXFP8_BLOCK); }
+    DEVICE f32 unit(int block) const { return Scaling{}.unit(stored_scales[block]); }
 
-    DEVICE Run<f32, N> least() const {
-        Run<f32, N> each;
+    DEVICE Run<f32, N> values() const {
+        Run<f32, N> all = decode<e4m3, f32, N>(stored);
 #pragma unroll
         for (int block = 0; block < BLOCKS; ++block) {
-            const f32 own = ieee_mul(units[block], value_of<e4m3>(1));
+            const f32 own = unit(block);
 #pragma unroll
-            for (int i = 0; i < EACH; ++i) each[block * EACH + i] = own;
+            for (int i = 0; i < EACH; ++i) all[block * EACH + i] = ieee_mul(all[block * EACH + i], own);
         }
-        return each;
+        return all;
     }
 
-    DEVICE void update(const Run<f32, N>& changes, const Noise<N>& noise) const {
+    // For each element, the magnitude under which its block's codes are too coarse to divide by: 3.5 of their least
+    // steps. It is never subnormal.
+    DEVICE Run<f32, N> resolutions() const {
+        Run<f32, N> all;
+#pragma unroll
+        for (int block = 0; block < BLOCKS; ++block) {
+            const f32 own = ieee_add(ieee_mul(unit(block), (f32)0x1.cp-8f), (f32)0x1p-126f);
+#pragma unroll
+            for (int i = 0; i < EACH; ++i) all[block * EACH + i] = own;
+        }
+        return all;
+    }
+
+    // Rounds stochastically, with 16 bits of noise for each value. Every thread of the warp must call it.
+    template <class Half> DEVICE void store(Run<f32, N> values, const Run<Half, N>& noise) const {
         // As "rceil": the least scale that clips nothing.
         const Scaling scaling = {~to_bits(largest_element<e4m3, f32>()) & (Format<f32>::LEAST_NORMAL - 1)};
-        Run<f32, N> sums;
-#pragma unroll
-        for (int i = 0; i < N; ++i) sums[i] = ieee_add(values[i], changes[i]);
+        Run<u32, BLOCKS> peaks;
 #pragma unroll
         for (int block = 0; block < BLOCKS; ++block) {
-            f32* const own = sums.at + block * EACH;
-            const f32 peak = from_bits<f32>(team_reduce<TEAM>(peak_bits<EACH>(own), Max()));
-            const u8 scale = is_finite(peak) ? scaling.for_peak(peak) : (u8)Scaling::INVALID;
-            if (has(block) && threadIdx.x % TEAM == 0) scales[block] = scale;
-            if (scale == Scaling::INVALID) {
-#pragma unroll
-                for (int i = 0; i < EACH; ++i) own[i] = 0.0f;
-            } else {
-                scaling.to_units<EACH>(own, peak, scale);
-            }
+            // A moment that is not finite has made its own weight NaN. Stored as 0, it spares its neighbours.
+            peaks[block] = team_reduce<TEAM>(clear_all_but_finite<EACH>(values.at + block * EACH), Max());
         }
-        part.write(codes, recast<u8>(encode<e4m3>(sums, noise)));
+#pragma unroll
+        for (int block = 0; block < BLOCKS; ++block) {
+            const f32 peak = from_bits<f32>(peaks[block]);
+            const u8 scale = scaling.for_peak(peak);
+            if (has(block) && threadIdx.x % TEAM == 0) scales[block] = scale;
+            scaling.to_units<EACH>(values.at + block * EACH, peak, scale);
+        }
+        // The noise stands in the middle of its 2^-16 of a step, in place of any further bits.
+        Run<u32, N> noisy;
+        SHORT_LOOP
+        for (int i = 0; i < N; ++i) noisy[i] = (noisy_code<e4m3>(values[i], noise[i]) + 0x80) | sign_on_top(values[i]);
+        part.write(codes, recast<u8>(top_bits<8>(noisy)));
     }
 };
 
-template <class T, int N> using Moment = Either<Same<T, e4m3>::VALUE, Mxfp8<N>, Floats<T, N>>;
+template <class T, int N, class Extent>
+using Moment = Either<Same<T, e4m3>::VALUE, Mxfp8<N, Extent>, Floats<T, N, Extent>>;

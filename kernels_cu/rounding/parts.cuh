@@ -17,7 +17,7 @@ template <int N> struct Part {
     }
 
     // The others read as zero. If the two paths met as narrow elements, the compiler would take the wide loads apart.
-    template <class T> DEVICE Run<T, N> read(const T* start) const {
+    template <class T> DEVICE auto read_words(const T* start) const {
         constexpr int WORDS = N * sizeof(T) / 4;
         Run<u32, WORDS> words;
         if (moves_whole(start)) {
@@ -28,8 +28,10 @@ template <int N> struct Part {
             for (int i = 0; i < N; ++i) run[i] = has(i) ? start[i] : T{};
             words = recast<u32>(run);
         }
-        return recast<T>(words);
+        return words;
     }
+
+    template <class T> DEVICE Run<T, N> read(const T* start) const { return recast<T>(read_words(start)); }
 
     template <class T> DEVICE void write(T* start, const Run<T, N>& run) const {
         if (moves_whole(start)) return store(start, 0, Whole{}, run);
@@ -37,4 +39,16 @@ template <int N> struct Part {
         for (int i = 0; i < N; ++i)
             if (has(i)) start[i] = run[i];
     }
+};
+
+// A Part that is known to be whole and aligned.
+template <int N> struct WholePart {
+    DEVICE bool has(int) const { return true; }
+
+    template <class T> DEVICE auto read_words(const T* start) const {
+        return load<N * sizeof(T) / 4>((const u32*)start, 0, Whole{});
+    }
+
+    template <class T> DEVICE Run<T, N> read(const T* start) const { return recast<T>(read_words(start)); }
+    template <class T> DEVICE void write(T* start, const Run<T, N>& run) const { store(start, 0, Whole{}, run); }
 };

@@ -1,7 +1,7 @@
 // The codes and scales of the lines of x, or with FAKE the values that they stand for. A team of threads holds a tile
 // of whole blocks in registers while it finds their peaks, so x is read once. `origin` counts padded positions, line
-// by line. Also defined by the caller: IN, ORIGIN, the operand GLOBAL, and the flags STOCHASTIC, ROTATED, FAKE and
-// FROM_PEAK (1 if GLOBAL is what finite_peak wrote).
+// by line. Also defined by the caller: IN, ORIGIN, the operand GLOBAL, and the flags STOCHASTIC, ROTATED, FAKE,
+// FROM_PEAK (1 if GLOBAL is what finite_peak wrote) and ONE_LINE (1 if there is only one, as the plans mostly arrange).
 #include "common/collectives.cuh"
 #include "rounding/blocks.cuh"
 #include "rounding/hadamard.cuh"
@@ -16,6 +16,10 @@ typedef Either<ROTATED || !Format<IN>::IS_FLOAT, Real, IN> Held;
 typedef SCALE<ELEMENT, Real> Scaling;
 typedef Scaling::Stored Stored;
 typedef Either<FAKE, IN, u32> Result;
+
+constexpr bool IS_NARROW_AND_NOISY = STOCHASTIC && ONE_LINE && !FAKE && sizeof(Held) == 2;
+// 0 leaves the registers to ptxas, which would spill rotated tiles to fit two blocks.
+constexpr int LEAST_BLOCKS = IS_NARROW_AND_NOISY ? STOCHASTIC_BLOCKS_LEAST_BLOCKS : ROTATED && ROWS > 1 ? 1 : 0;
 
 // NaN unless it is a positive normal number.
 DEVICE f32 global_scale_of(GLOBAL given) {
@@ -59,11 +63,12 @@ DEVICE void write_strip(Out* out, const Lines& lines, i64 line, i64 column, cons
 }
 
 // `global_out` may be null, and with FAKE so is `scales_out`.
-KERNEL(BLOCK) quantize_blocks(Result* out, Stored* scales_out, f32* global_out, const IN* x, GLOBAL given,
-                              LINES_PARAMETERS, i64 carry, i64 signs, ORIGIN origin, STREAM_PARAMETERS) {
+KERNEL(BLOCK, LEAST_BLOCKS) quantize_blocks(Result* out, Stored* scales_out, f32* global_out, const IN* x, GLOBAL given,
+                                            LINES_PARAMETERS, i64 carry, i64 signs, ORIGIN origin, STREAM_PARAMETERS) {
     __shared__ BitsOf<Real> scratch[BLOCK / WARP];
     const Stream stream(STREAM_ARGUMENTS);
-    const Lines lines = {LINES_ARGUMENTS};
+    // As a constant, one line saves a fifth of the instructions.
+    const Lines lines = {ONE_LINE ? 1 : line_count, line_length, inner, rows};
     const f32 global = global_scale_of(given);
     if (global_out && grid_rank() == 0) *global_out = global;
     const Scaling scaling = scaling_with<Real>(global, STOCHASTIC, carry);

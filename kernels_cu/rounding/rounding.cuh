@@ -20,12 +20,17 @@ struct Nearest {};
 
 // The noise of N positions of the whole from `first`, a multiple of 8. It takes `slot` and slot + FURTHER_SLOT.
 template <int N> struct Noise {
+    // First, where a CPU's vectors find it aligned.
+    Run<u32, N / 2> pairs;
     const Stream& stream;
     u64 first, slot;
-    Run<u16, N> halves;
 
     DEVICE Noise(const Stream& stream, u64 first, u64 slot = 0)
-        : stream(stream), first(first), slot(slot), halves(recast<u16>(stream.several<u32, N / 2>(first / 8, slot))) {}
+        : pairs(stream.several<u32, N / 2>(first / 8, slot)), stream(stream), first(first), slot(slot) {}
+
+    // The NOISE_BITS of each position, and of one.
+    DEVICE auto halves() const { return split_halves(pairs); }
+    DEVICE u32 half(int i) const { return element_of(pairs, i / 2) >> i % 2 * NOISE_BITS & ALMOST_CARRIES; }
 
     DEVICE u32 further(int i) const {
         const Words words = stream.words((first + i) / 4, slot + FURTHER_SLOT);
@@ -106,17 +111,21 @@ template <class Real> struct IntegerGrid {
     static DEVICE u32 tail(Real x) { return (u32)((in_fixed_point(x) - (Real)fixed(x)) * power_of_two<Real>(32)); }
 };
 
-// The codes of the magnitudes, from 48 bits of fraction and of noise. This is rare, and unrolled it would cost every
-// thread its registers.
+// The code of the magnitude of x, the run's element `chosen`, from 48 bits of fraction and of noise.
+template <class Grid, class Real, int N> DEVICE u32 settled_code(Real x, const Noise<N>& noise, int chosen) {
+    auto sum = Grid::fixed(x) + noise.half(chosen);
+    if ((sum & ALMOST_CARRIES) == ALMOST_CARRIES) sum += Grid::tail(x) > ~noise.further(chosen);
+    return (u32)(sum >> NOISE_BITS);
+}
+
+// Those of a run. This is rare, and unrolled it would cost every thread its registers.
 template <class Grid, class Real, int N>
 DEVICE Run<u32, N> settled_codes(const Run<Real, N>& values, const Noise<N>& noise) {
     Run<u32, N> codes = {};
 #pragma unroll 1
     for (int chosen = 0; chosen < N; ++chosen) {
-        const Real x = element_of(values, chosen);
-        auto sum = Grid::fixed(x) + element_of(noise.halves, chosen);
-        if ((sum & ALMOST_CARRIES) == ALMOST_CARRIES) sum += Grid::tail(x) > ~noise.further(chosen);
-        with_index<N>(chosen, [&](int i) { codes[i] = (u32)(sum >> NOISE_BITS); });
+        const u32 code = settled_code<Grid>(element_of(values, chosen), noise, chosen);
+        with_index<N>(chosen, [&](int i) { codes[i] = code; });
     }
     return codes;
 }
@@ -125,10 +134,11 @@ DEVICE Run<u32, N> settled_codes(const Run<Real, N>& values, const Noise<N>& noi
 template <class Grid, class Real, int N>
 DEVICE Run<u32, N> codes_on(const Run<Real, N>& values, const Noise<N>& noise) {
     Run<u32, N> codes;
+    const auto halves = noise.halves();
     u32 highest_fraction = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-        const auto sum = Grid::fixed(values[i]) + noise.halves[i];
+        const auto sum = Grid::fixed(values[i]) + halves[i];
         codes[i] = (u32)(sum >> NOISE_BITS);
         highest_fraction = greater(highest_fraction, (u32)sum & ALMOST_CARRIES);
     }

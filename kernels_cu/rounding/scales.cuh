@@ -6,10 +6,6 @@
 #pragma once
 #include "rounding/elements.cuh"
 
-template <class Element, class Real> DEVICE Real largest_element() {
-    return convert<Real>(Element{Format<Element>::LARGEST});
-}
-
 // OCP Microscaling: a power of two.
 template <class Element, class Real> struct PowerScale {
     typedef u8 Stored;

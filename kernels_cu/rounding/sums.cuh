@@ -35,9 +35,10 @@ template <class Out, int N> DEVICE Run<Out, N> round_sums(const Run<f64, N>& sum
         return round_to_floats<Out>(sums, noise, false);
     } else {
         Run<Out, N> rounded;
+        const auto halves = noise.halves();
         u32 settled = 1;
 #pragma unroll
-        for (int i = 0; i < N; ++i) settled &= round_quickly(sums[i], noise.halves[i], rounded[i]);
+        for (int i = 0; i < N; ++i) settled &= round_quickly(sums[i], halves[i], rounded[i]);
         if (!settled) rounded = round_slowly<Out>(sums, noise);
         return rounded;
     }
@@ -50,25 +51,36 @@ template <int N> DEVICE Run<f64, N> wide_sums(const Run<f32, N>& a, const Run<f3
     return sums;
 }
 
-// round_sums of a + b in float64, which bfloat16 seldom needs: the float32 sum has the right NOISE_BITS of fraction,
-// or one more than those, and that matters only next to a carry.
+// round_sums of a + b in float64, as packed words. bfloat16 seldom needs that: the float32 sum has the right
+// NOISE_BITS of fraction, or one more than those, and that matters only next to a carry.
 template <class Out, int N>
-DEVICE Run<Out, N> add_and_round(const Run<f32, N>& a, const Run<f32, N>& b, const Noise<N>& noise) {
+DEVICE auto add_and_round(const Run<f32, N>& a, const Run<f32, N>& b, const Noise<N>& noise) {
     if constexpr (Same<Out, bf16>::VALUE) {
-        Run<bf16, N> rounded;
-        u32 least_margin = ALMOST_CARRIES, largest = 0;
-#pragma unroll
+        const auto halves = noise.halves();
+        Run<u32, N> noisy;
+        FiniteCheck finite;
+        u32 least_margin = ALMOST_CARRIES;
+        SHORT_LOOP
         for (int i = 0; i < N; ++i) {
             const f32 sum = ieee_add(a[i], b[i]);
+            finite.add(sum);
             // Adding one more puts both doubtful fractions, all ones and all zeros, below 2.
-            const u32 noisy = to_bits(sum) + noise.halves[i] + 1;
-            rounded[i] = bf16{(u16)(noisy >> NOISE_BITS)};
-            least_margin = lesser(least_margin, noisy & ALMOST_CARRIES);
-            largest = greater(largest, magnitude_bits(sum));
+            noisy[i] = to_bits(sum) + halves[i] + 1;
+            least_margin = lesser(least_margin, noisy[i] & ALMOST_CARRIES);
         }
-        if (least_margin < 2 || largest >= Format<f32>::INF) rounded = round_slowly<bf16>(wide_sums(a, b), noise);
-        return rounded;
+        if ((least_margin < 2) | !finite.passed()) {
+#pragma unroll 1
+            for (int chosen = 0; chosen < N; ++chosen) {
+                const f32 own_a = element_of(a, chosen), own_b = element_of(b, chosen);
+                if ((element_of(noisy, chosen) & ALMOST_CARRIES) >= 2 && is_finite(ieee_add(own_a, own_b))) continue;
+                const f64 sum = convert<f64>(own_a) + convert<f64>(own_b);
+                const u32 code = settled_code<FloatGrid<bf16, f64>>(sum, noise, chosen);
+                const u32 rounded = float_from_code<bf16>(sum, code, false).bits;
+                with_index<N>(chosen, [&](int i) { noisy[i] = rounded << NOISE_BITS; });
+            }
+        }
+        return top_bits<16>(noisy);
     } else {
-        return round_sums<Out>(wide_sums(a, b), noise);
+        return recast<u32>(round_sums<Out>(wide_sums(a, b), noise));
     }
 }

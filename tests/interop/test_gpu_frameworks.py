@@ -144,6 +144,39 @@ def test_the_optimizer_replays_in_a_graph_with_a_scheduler_and_a_scaler(state_dt
     assert_tensors(run(put, True), [from_torch(tensor) for tensor in reference(run, to_torch, False)])
 
 
+def stepped_once(lr, **options):
+    param = torch.nn.Parameter(put(positive(64, 96).astype(BFLOAT16)))
+    param.grad, optimizer = param.detach() * 8, gk.torch.AdamW([param], lr, **options)
+    optimizer.step()
+    return param, optimizer
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_schedule_that_a_graph_would_freeze_is_refused():
+    of_rate, of_betas = stepped_once(0.1)[1], stepped_once(put(np.array(0.1)))[1]
+    torch.optim.lr_scheduler.ExponentialLR(of_rate, 0.5)
+    torch.optim.lr_scheduler.OneCycleLR(of_betas, 0.1, total_steps=10)
+    for optimizer, message in (of_rate, "give lr as a tensor"), (of_betas, "cycle_momentum=False"):
+        with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match=message):
+            optimizer.step()
+
+
+@pytest.mark.parametrize("state_dtype", [None, "mxfp8"])
+def test_a_graph_follows_a_state_that_is_loaded_after_its_capture(state_dtype):
+    (param, optimizer), (twin, other) = (stepped_once(put(np.array(lr)), state_dtype=state_dtype) for lr in (0.1, 0.5))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        optimizer.step()
+    other.step()
+    param.data.copy_(twin)
+    optimizer.load_state_dict(other.state_dict())
+    graph.replay()
+    other.step()
+    assert_tensors([param, optimizer.state[param]["step"]], [from_torch(twin), np.array(3.0)])
+    other.param_groups[0]["eps"] = 0.5
+    with pytest.raises(ValueError, match="another eps, which a CUDA graph of the step would not follow"):
+        optimizer.load_state_dict(other.state_dict())
+
+
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
 def test_float8_tensors_are_written_and_read(name):
     codes = reference(stochastic_round, X, name, rng=1)

@@ -165,14 +165,13 @@ def test_a_run_goes_on_from_pytorchs_state(state_dtype, tolerance):
     torch.testing.assert_close(take_steps(ours, [5]), take_steps(theirs, [5]), rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize(("dtype", "state_dtype"), [(torch.float16, None), (torch.bfloat16, "mxfp8")])
-def test_no_step_blows_up_after_moments_that_underflowed_are_widened(dtype, state_dtype):
-    narrow, wide = (torch.zeros(64, 64, dtype=own, requires_grad=True) for own in (dtype, torch.float32))
-    narrow.grad, wide.grad = torch.tensor([1, 3e-4, 1e-4, 1e-3], dtype=dtype).tile(64, 16), torch.zeros(64, 64)
-    first, second = AdamW([narrow], 1.0, state_dtype=state_dtype), AdamW([wide])
+def test_no_step_blows_up_after_moments_that_underflowed_are_widened():
+    narrow, wide = (torch.zeros(64, 64, requires_grad=True) for _ in range(2))
+    narrow.grad, wide.grad = torch.tensor([1, 3e-6, 1e-6, 1e-5]).tile(64, 16), torch.zeros(64, 64)
+    first, second = AdamW([narrow], 1.0, state_dtype="mxfp8"), AdamW([wide])
     first.step()
     saved = first.state_dict()
-    assert (saved["state"][0]["exp_avg_sq"] == 0).sum() > 1000
+    assert ((saved["state"][0]["exp_avg_sq_root_codes"] == 0) & (saved["state"][0]["exp_avg_codes"] != 0)).sum() > 100
     del saved["param_groups"][0]["state_dtype"]
     second.load_state_dict(saved)
     second.step()
@@ -277,7 +276,7 @@ def test_a_refused_step_changes_no_group(backend, spoil, error, message):
     ("spoil", "message"),
     [
         (lambda state: state["state"][2].update(exp_avg=torch.zeros(3)), "the state of parameter 2 does not fit"),
-        (lambda state: state["param_groups"][0].update(format_version=2), "has format version 2"),
+        (lambda state: state["param_groups"][0].update(format_version=3), "has format version 3"),
         (lambda state: state["param_groups"][0].update(amsgrad=True), "amsgrad is not supported"),
         (lambda state: state["param_groups"][0]["params"].pop(), r"groups of \[3\] parameters"),
     ],
@@ -292,11 +291,10 @@ def test_a_refused_state_changes_nothing(spoil, message):
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-@pytest.mark.parametrize("state_dtype", ["mxfp8", "float32"])
-def test_a_distributed_checkpoint_is_not_cast_into_other_moments(tmp_path, state_dtype):
+def test_a_distributed_checkpoint_is_not_cast_into_narrower_moments(tmp_path):
     first, second = optimizer_ranks.new_model(), optimizer_ranks.new_model()
-    optimizer_ranks.save(first, AdamW(first.parameters(), state_dtype=state_dtype), tmp_path)
-    with pytest.raises(ValueError, match=f"saved with state_dtype='{state_dtype}', and has since been cast"):
+    optimizer_ranks.save(first, AdamW(first.parameters(), state_dtype="float32"), tmp_path)
+    with pytest.raises(ValueError, match="saved with state_dtype='float32', and has since been cast"):
         optimizer_ranks.load(second, AdamW(second.parameters()), tmp_path)
 
 
@@ -344,7 +342,7 @@ def test_the_transformers_trainer_resumes_with_the_same_bits(tmp_path):
         )
         before = model.lm_head.weight.clone()
         trainer.train(checkpoint)
-        assert trainer.optimizer.state[model.lm_head.weight]["exp_avg"].dtype == torch.uint8
+        assert trainer.optimizer.state[model.lm_head.weight]["exp_avg_codes"].dtype == torch.uint8
         assert not torch.equal(before, model.lm_head.weight)
         return model.state_dict()
 

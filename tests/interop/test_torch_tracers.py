@@ -20,7 +20,7 @@ from tests.interop.frameworks import TRACEABLE, X, expected_at, from_torch, othe
 from tests.support import ROOT, assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-KEYED = {name: example for name, example in TRACEABLE.items() if "rng" in example.options and name != "adamw_step"}
+KEYED = {name: example for name, example in TRACEABLE.items() if "rng" in example.options and "adamw_step" not in name}
 each_example = pytest.mark.parametrize("example", TRACEABLE.values(), ids=list(TRACEABLE))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import gpukern as gk
 from gpukern._command import _selftest
-from gpukern.backends.interface import BlockFormat, Codes
+from gpukern.backends.interface import AdamwOptions, BlockFormat, Codes, Stream, Trained
 from gpukern.backends.plans import sources
 from tests import emulator
 from tests.kernels.nvrtc import compile_source
@@ -20,6 +20,12 @@ pytestmark = pytest.mark.kernels
 FILES = sorted(f"{path.parent.name}/{path.stem}" for path in sources.KERNELS.glob("*/*.cu"))
 
 
+def counted_step(device, step, *arrays):
+    """As the PyTorch optimizer takes one."""
+    trained = Trained(0, 0, AdamwOptions(step, 0.1, 0.9, 0.99, 1e-8, 0.0, 1.0, 0), *arrays)
+    device.adamw_step([trained], 1.0, 0.0, Stream(0, 0, 0), True)
+
+
 def rarer_specializations():
     x, index = np.ones(20, np.float16), np.arange(20, dtype=np.uint8)
     gk.random.normal(x[:2, None, None], x[:6].reshape(2, 3), (2, 2, 3))
@@ -28,6 +34,7 @@ def rarer_specializations():
     rotated = BlockFormat(16, x.dtype, x.dtype, axis=0, hadamard=1)
     run_plan(emulator.BACKEND, lambda device, own: device.straight_through(own, own, own, 1.0, 0, codes), strip)
     run_plan(emulator.BACKEND, lambda device, own: device.rotate_back(own, own, rotated), strip)
+    run_plan(emulator.BACKEND, counted_step, np.zeros(()), *(np.ones(3, "bfloat16") for _ in range(4)))
     # Too many for the short list.
     gk.rounding.adamw_step(*([np.ones(3, "bfloat16") for _ in range(40)] for _ in range(4)), step=1, lr=0.1, rng=0)
     gk.random.gamma(np.ones(4), np.ones(4), log=True)

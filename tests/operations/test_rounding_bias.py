@@ -59,6 +59,26 @@ def test_stochastic_add(backend, dtype, low, gap):
     assert_same_bits(rounded, reference(stochastic_add, x, update, rng=0))
 
 
+@pytest.mark.parametrize(
+    ("alpha", "beta"), [(1, 1), (-1e-3, 1), (0.7, 0.999), (1 / 3, -1e-4), (3e-37, 0), (1e-39, 1e-9)]
+)
+@pytest.mark.parametrize("cancelling", [0, 7, 20])
+def test_stochastic_add_next_to_every_carry(backend, alpha, beta, cancelling):
+    """Kernels sum bfloat16 in float32 where that is safe. These sums lie around where it is not, one in each run."""
+    random, near = np.random.default_rng(0), np.arange(N) % 128 == 5
+    for trial in range(20):
+        x = np.ldexp(random.normal(size=N), random.choice([-128, -120, -20, 0], N // 128).repeat(128)).astype(BFLOAT16)
+        kept = beta * x.astype(float)
+        code = ((kept if beta else alpha * x.astype(float)) * 2.0**-cancelling).astype(BFLOAT16).view(np.uint16)
+        low, high = (own.view(BFLOAT16).astype(float) for own in (code, code + 1))
+        sums = low + (high - low) * (undecided("stochastic_add") + (trial - 10) / 2**18)
+        update = np.where(near, (sums - kept) / alpha, x.astype(float) * (trial % 2)).astype(np.float32)
+        options = {"beta": beta, "rng": 0}
+        assert_same_bits(
+            stochastic_add(x, update, alpha, **options), reference(stochastic_add, x, update, alpha, **options)
+        )
+
+
 @pytest.mark.parametrize(("dtype", "gap"), [("int4", 1), ("float8_e4m3fn", 2.0**-9)])
 def test_quantize(backend, dtype, gap):
     x = (-4 * gap * undecided("quantize")).astype(np.float32)

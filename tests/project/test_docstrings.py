@@ -21,6 +21,7 @@ RESULTS = {
     "gpukern.boosting.DiscretizedGradients",
     "gpukern.boosting.LeafSums",
     "gpukern.rounding.Blocks",
+    "gpukern.rounding.RootBlocks",
     "gpukern.onnx.Report",
 }
 

@@ -57,5 +57,7 @@ def test_mxfp8_moments_of_adamw_step_are_read_as_they_were_written():
     weights, m, v = record["saved"]
     assert_same_bits([gk.rounding.dequantize_blocks(moment) for moment in (m, v)], record["saved_moments"])
     before = weights.astype(float)
-    take_function_steps(weights, m, v, NEXT_STEPS)
+    with pytest.raises(TypeError, match="quantize_moments"):
+        take_function_steps(weights, m, v, NEXT_STEPS)
+    take_function_steps(weights, *gk.rounding.quantize_moments(m, v), NEXT_STEPS)
     assert_moved_alike(before, weights.astype(float), record["next"][0].astype(float))

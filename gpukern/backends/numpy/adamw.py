@@ -1,14 +1,14 @@
-"""AdamW, as in adamw_prepare.cu and adamw_step.cu, which explain it."""
+"""AdamW, as in adamw_prepare.cu and adamw_run.cuh, which explain it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.dtypes import E4M3, E8M0, FLOAT16, FLOAT32, UINT64
+from ..._core.dtypes import E4M3, E8M0, FLOAT32, UINT32, UINT64
 from ..interface import AdamwOptions, BlockFormat, Operand, Stream, Trained
 from .backend import reference
-from .blocks import encode_blocks
+from .blocks import block_peaks, block_scales
 from .chunks import CHUNK, runs
 from .formats import bits, convert, decode
 from .philox import words
@@ -18,6 +18,7 @@ _MXFP8 = BlockFormat(32, E4M3, E8M0)
 # FIXES BITS: the slots of a parameter's three roundings, each of which takes two.
 _SLOTS_PER_PLACE, _PARAM_SLOT, _EXP_AVG_SLOT, _EXP_AVG_SQ_SLOT = 8, 0, 2, 4
 _BATCH = 2 * CHUNK
+_MOST_GRADIENT, _MOST_VARIANCE = np.float32(2.0**63), np.float32(2.0**127)
 
 
 class _Factors(NamedTuple):
@@ -28,6 +29,7 @@ class _Factors(NamedTuple):
     minus_step_size: np.float32
     minus_decay: np.float32
     root_correction: np.float32
+    mean_weight: np.float32
 
 
 class _Segment(NamedTuple):
@@ -92,11 +94,8 @@ class _Floats:
         self._batch, self._field, self._dtype = batch, field, stored.dtype
         self.values = convert(stored, FLOAT32)
 
-    def least(self) -> Any:
-        return np.float32(np.finfo(FLOAT16).smallest_subnormal) if self._dtype == FLOAT16 else None
-
-    def update(self, changes: np.ndarray, slot: int) -> None:
-        self._batch.write(self._field, add_and_round(self.values, changes, self._batch.noise(slot), self._dtype))
+    def store_sums(self, values: np.ndarray, changes: np.ndarray, slot: int) -> None:
+        self._batch.write(self._field, add_and_round(values, changes, self._batch.noise(slot), self._dtype))
 
 
 class _Mxfp8:
@@ -105,13 +104,17 @@ class _Mxfp8:
         self._units = np.repeat(decode(batch.read(f"{field}_scales"), E8M0, FLOAT32), _MXFP8.size)
         self.values = decode(batch.read(field), E4M3, FLOAT32) * self._units
 
-    def least(self) -> Any:
-        return self._units * decode(np.array(1, np.uint8), E4M3, FLOAT32)
+    def resolutions(self) -> Any:
+        return self._units * np.float32(3.5 * 2.0**-9) + np.float32(2.0**-126)
 
-    def update(self, changes: np.ndarray, slot: int) -> None:
-        sums = (self.values + changes).reshape(1, 1, -1, _MXFP8.size)
-        codes, scales = encode_blocks(sums, _MXFP8, np.ones((), FLOAT32), self._batch.noise(slot))
-        self._batch.write(self._field, codes.reshape(-1))
+    def store(self, values: np.ndarray, noise: np.ndarray) -> None:
+        blocks = np.nan_to_num(values, posinf=0, neginf=0).reshape(-1, _MXFP8.size)
+        scales = block_scales(block_peaks(blocks), _MXFP8, np.ones((), FLOAT32), stochastic=True)
+        steps = (np.abs(blocks) / decode(scales, E8M0, FLOAT32)).reshape(-1)
+        # The code, above 20 bits of fraction. E4M3's normal numbers start at 2^-6, 120 binades above float32's.
+        fixed = np.where(steps < 2.0**-6, (steps.clip(max=1) * 2.0**29).astype(UINT32), bits(steps) - (120 << 23))
+        codes = (fixed + (noise.astype(UINT32) << 4) + 8) >> 20 | bits(blocks).reshape(-1) >> 24 & 0x80
+        self._batch.write(self._field, codes)
         self._batch.write(f"{self._field}_scales", scales.reshape(-1))
 
 
@@ -128,26 +131,58 @@ def _factors(options: AdamwOptions, grad_scale: float) -> _Factors:
     lr, betas = options.lr, (options.beta1, options.beta2)
     c1, c2 = (1 - _power(beta, options.step) for beta in betas)
     rates, decay = (1 - beta for beta in betas), -lr * options.weight_decay
-    return _Factors(
-        *np.array([options.sign * grad_scale, *rates, options.eps, -lr / c1, decay, 1 / np.sqrt(c2)], FLOAT32)
-    )
+    values = [options.sign * grad_scale, *rates, options.eps, -lr / c1, decay, 1 / np.sqrt(c2), c1]
+    return _Factors(*np.array(values, FLOAT32))
+
+
+class _Variances(NamedTuple):
+    before: np.ndarray
+    change: np.ndarray
+    after: np.ndarray
+
+
+def _step_variances(before: np.ndarray, g: np.ndarray, given: np.ndarray, rate: np.float32) -> _Variances:
+    """It may reduce g, in place."""
+    squares = g * g
+    after = (1 - rate) * before + rate * squares
+    if np.isfinite(after).all():
+        return _Variances(before, rate * (squares - before), after)
+    before = np.where(before == np.inf, _MOST_VARIANCE, before)
+    kept, overflowed = (1 - rate) * before, (squares == np.inf) & np.isfinite(given)
+    np.copyto(g, np.copysign(_MOST_GRADIENT, g), where=overflowed & ~(kept + rate * g * g < _MOST_VARIANCE))
+    added = np.where(overflowed, rate * g * g, rate * squares)
+    return _Variances(before, np.where(overflowed, added - rate * before, rate * (squares - before)), kept + added)
 
 
 def _step_batch(batch: _Batch, factors: _Factors, is_mxfp8: bool) -> None:
-    g = convert(batch.read("grad"), FLOAT32) * factors.grad_scale
-    p = _Floats(batch, "param")
-    m, v = (_Mxfp8(batch, field) if is_mxfp8 else _Floats(batch, field) for field in ("exp_avg", "exp_avg_sq"))
-    squares = g * g
-    m_changes, v_changes = factors.rate1 * (g - m.values), factors.rate2 * (squares - v.values)
-    variances = (1 - factors.rate2) * v.values + factors.rate2 * squares
-    if (least := v.least()) is not None:
-        variances += np.where((v.values == 0) & (m.values != 0), least, 0)
-    directions = (m.values + m_changes) / (np.sqrt(variances) * factors.root_correction + factors.eps)
-    m.update(m_changes, _EXP_AVG_SLOT)
-    v.update(v_changes, _EXP_AVG_SQ_SLOT)
+    given, p = batch.read("grad"), _Floats(batch, "param")
+    g = convert(given, FLOAT32) * factors.grad_scale
+    means, spreads = (_step_mxfp8 if is_mxfp8 else _step_floats)(batch, factors, g, given)
+    directions = means / (spreads + factors.eps)
     finite = np.isfinite(p.values)
     decaying = p.values if finite.all() else np.where(finite, p.values, 0)
-    p.update(factors.minus_step_size * directions + factors.minus_decay * decaying, _PARAM_SLOT)
+    p.store_sums(p.values, factors.minus_step_size * directions + factors.minus_decay * decaying, _PARAM_SLOT)
+
+
+def _step_floats(batch: _Batch, factors: _Factors, g: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Steps the moments, and returns m and sqrt(v / c2)."""
+    m, v = _Floats(batch, "exp_avg"), _Floats(batch, "exp_avg_sq")
+    variances = _step_variances(v.values, g, given, factors.rate2)
+    m_changes = factors.rate1 * (g - m.values)
+    m.store_sums(m.values, m_changes, _EXP_AVG_SLOT)
+    v.store_sums(variances.before, variances.change, _EXP_AVG_SQ_SLOT)
+    return m.values + m_changes, np.sqrt(variances.after) * factors.root_correction
+
+
+def _step_mxfp8(batch: _Batch, factors: _Factors, g: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `_step_floats`, with what stands in for the two where a weight is too quiet for its block."""
+    m, root = _Mxfp8(batch, "exp_avg"), _Mxfp8(batch, "exp_avg_sq")
+    roots = np.sqrt(_step_variances(root.values * root.values, g, given, factors.rate2).after)
+    means, noise = m.values + factors.rate1 * (g - m.values), batch.noise(_EXP_AVG_SQ_SLOT).halves()
+    root.store(roots, noise)
+    m.store(means, noise.byteswap())
+    quiet = roots < root.resolutions()
+    return np.where(quiet, g * factors.mean_weight, means), np.where(quiet, np.abs(g), roots * factors.root_correction)
 
 
 def _batches(parameters: Sequence[Trained]) -> Iterator[list[_Segment]]:

@@ -110,7 +110,14 @@ def _units(scales: np.ndarray, format: BlockFormat, global_scale: np.ndarray, re
     return convert(scales, real) if format.scale == FLOAT32 else decode(scales, format.scale, real) * global_scale
 
 
-def _scales(peaks: np.ndarray, format: BlockFormat, global_scale: np.ndarray, stochastic: bool) -> np.ndarray:
+def block_peaks(values: np.ndarray) -> np.ndarray:
+    """The largest magnitude along the last axis, which is kept. NaN is the largest."""
+    # NumPy is slow to reduce a short last axis.
+    peaks = bits(np.abs(values)).reshape(-1, values.shape[-1]).T.copy().max(0)
+    return peaks.reshape(*values.shape[:-1], 1).view(values.dtype)
+
+
+def block_scales(peaks: np.ndarray, format: BlockFormat, global_scale: np.ndarray, stochastic: bool) -> np.ndarray:
     real, largest = peaks.dtype, np.array(ml_dtypes.finfo(format.element).max, peaks.dtype)
     if format.scale == E8M0:
         mantissa, carry = format_of(real).mantissa, exponent_carry(format, real, stochastic)
@@ -123,14 +130,12 @@ def _scales(peaks: np.ndarray, format: BlockFormat, global_scale: np.ndarray, st
     return np.minimum(nearest + (stochastic & (decode(nearest, E4M3, real) < wanted)), format_of(E4M3).largest)
 
 
-def encode_blocks(
+def _encode_blocks(
     values: np.ndarray, format: BlockFormat, global_scale: np.ndarray, noise: Noise | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """A byte for each of (bands, rows, blocks, size) values, and scales of shape (bands, 1, blocks, 1)."""
-    # NumPy is slow to reduce a short last axis.
-    row_peaks = bits(np.abs(values)).reshape(-1, format.size).T.copy().max(0).reshape(*values.shape[:-1], 1)
-    peaks = row_peaks.max(1, keepdims=True).view(values.dtype)
-    scales = _scales(peaks, format, global_scale, noise is not None)
+    peaks = bits(block_peaks(values)).max(1, keepdims=True).view(values.dtype)
+    scales = block_scales(peaks, format, global_scale, noise is not None)
     units = _units(scales, format, global_scale, values.dtype)
     steps = values / np.where(units == 0, np.inf, units)
     invalid = ~np.isfinite(peaks) | np.isnan(global_scale)
@@ -173,7 +178,7 @@ def _quantized(
     for piece in _pieces(layout, format):
         values = _rotated(_read(x, layout, piece, format), format.hadamard)
         noise = _noise(stream, origin, layout, piece, format.size) if stream else None
-        yield piece, *encode_blocks(values, format, global_scale, noise)
+        yield piece, *_encode_blocks(values, format, global_scale, noise)
 
 
 @reference

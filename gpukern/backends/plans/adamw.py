@@ -13,7 +13,7 @@ from .sources import Module, module
 from .stand_ins import Struct, number_kind
 
 # The 64-bit words of `Entry` in adamw_prepare.cu, and of `Job` in adamw.cuh.
-_ENTRY_WORDS, _JOB_WORDS = 23, 19
+_ENTRY_WORDS, _JOB_WORDS = 23, 20
 # The arguments of a kernel may take 4 KiB on any driver. Those beside its list take less than the second figure.
 _LEAST_PARAMETER_BYTES, _OTHER_BYTES = 4096, 128
 _COUNTS_CAPACITY = (_LEAST_PARAMETER_BYTES - _OTHER_BYTES) // 8

@@ -56,6 +56,7 @@ def _quantize(
         ROTATED=int(format.hadamard is not None),
         FAKE=int(fake),
         FROM_PEAK=int(from_peak),
+        ONE_LINE=int(lines.lines == 1),
     )
     carry = exponent_carry(format, wide(x.dtype), stream is not None)
     args = (*results, x, given, *lines, carry, format.hadamard or 0, start, *stream_arguments(stream))

@@ -59,4 +59,14 @@ static u64 e4m3_of(u32 word) {
 
 static u64 to_e4m3_pair(Form, u32 high, u32 low) { return e4m3_of(high) << 8 | e4m3_of(low); }
 
+// The float16 of a code, which is exact.
+static u64 half_of_e4m3(u32 code) {
+    const int field = code >> 3 & 15, mantissa = code & 7;
+    if ((code & 0x7f) == 0x7f) return 0x7fff;
+    const float magnitude = field ? std::ldexp(8.0f + mantissa, field - 10) : std::ldexp((float)mantissa, -9);
+    return code >> 7 << 15 | std::bit_cast<u16>((_Float16)magnitude);
+}
+
+static u64 from_e4m3_pair(Form, u32 pair) { return half_of_e4m3(pair >> 8 & 0xff) << 16 | half_of_e4m3(pair & 0xff); }
+
 }  // namespace conversion

@@ -21,6 +21,7 @@ using Table = std::map<string, Meaning>;
 static const Table SPECIAL = {
     {"max.u16x2", {lanewise<integer::greatest_halves>}},
     {"cvt.rn.satfinite.e4m3x2.f32", {lanewise<conversion::to_e4m3_pair>}},
+    {"cvt.rn.f16x2.e4m3x2", {lanewise<conversion::from_e4m3_pair>}},
 };
 
 // The other tables are by opcode.
