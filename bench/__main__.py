@@ -72,7 +72,9 @@ def main() -> int:
             records.record(run)
         report.write_pages()
     print(tables.tally(runs[0]))
-    return 1 if runs[0]["failed"] else 0
+    # The record may also hold the failures of an earlier part.
+    tried = {name for part in options.parts or PARTS for name in runs[0]["tried"].get(part, ())}
+    return 1 if tried & runs[0]["failed"].keys() else 0
 
 
 if __name__ == "__main__":

@@ -60,19 +60,13 @@ def jobs(stage: str, out: Path, commit: str = "", only: str = "", rehearse: bool
     sweep = [*PYTEST, "-q", "--no-memory-pool", "tests/kernels/test_equal_bits.py"]
     short = [python, "-m", "gpukern", "bench", f"--output={out / 'short.json'}", *["--size=12"] * rehearse]
     if stage in BENCH_STAGES:
-        options = [
-            "--quiet",
-            f"--out={out}",
-            f"--commit={commit}",
-            f"--only={only}",
-            *[f"--divisor={2**16}"] * rehearse,
-        ]
+        options = ["--quiet", f"--out={out}", f"--commit={commit}", f"--only={only or ROWS_THAT_SHRINK * rehearse}"]
+        options += [f"--divisor={2**16}"] * rehearse
         return [Job(stage, [python, "-m", "bench", stage, *options], "cuda")]
+    main_job = [python, "-m", "bench.main_job", f"--out={out / 'job.json'}", f"--commit={commit}"]
     host = [python, "-m", "bench.host_time", f"--out={out / 'host.json'}", f"--commit={commit}"]
     return {
-        "job": [
-            Job("job", [python, "-m", "bench.main_job", f"--out={out / 'job.json'}", f"--commit={commit}"], "cuda")
-        ],
+        "job": [Job("job", main_job, "cuda")],
         "host": [Job("host", [*host, *["--rounds=1"] * rehearse], "cuda")],
         "selftest": [Job("selftest", [python, "-m", "gpukern", "selftest"], "cuda")],
         # Verbose, so that the log has each result if the stage is cut off.
