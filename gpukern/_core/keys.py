@@ -8,19 +8,29 @@ import os
 import random
 import secrets
 import threading
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from . import arguments
 from .arguments import WORD_MAX
-from .tracing import is_symbolic, jax_is_recording, torch_is_recording, under_dynamo
+from .tracing import is_symbolic, jax_is_recording, torch_is_recording, torch_recomputation, under_dynamo
 
 STREAM_VERSION = 1
 # Seeds for calls with no `rng`. The system seeds it in each process, and is too slow to ask on each call.
 _entropy = random.Random()
-os.register_at_fork(after_in_child=_entropy.seed)
+_unseeded_generators: "weakref.WeakSet[Generator]" = weakref.WeakSet()
+
+
+def _renew_entropy() -> None:
+    _entropy.seed()
+    for generator in _unseeded_generators:
+        generator._seed, generator._lock = secrets.randbits(64), threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_entropy)
 
 
 class _Provenance:
@@ -85,7 +95,9 @@ def _checked_step(step: Any) -> Any:
 class Generator:
     """Hands out `Key(seed, 0)`, `Key(seed, 1)` and so on, one for each call that is accepted.
 
-    With no seed it takes one from the operating system. It pickles and is thread-safe.
+    With no seed it takes one from the operating system, and a new one in each process that it reaches by a fork or
+    through `multiprocessing`, such as a DataLoader's workers. A pickle, a copy or a `state` goes on where it was taken.
+    It is thread-safe.
 
     >>> generator = gk.Generator(7)
     >>> first = gk.random.uniform(size=3, rng=generator)
@@ -98,15 +110,29 @@ class Generator:
         self._step = 0
         self._spawned = 0
         self._lock = threading.Lock()
+        # One that a checkpointed function makes for itself from a seed is made again, and so draws the same.
+        self._recomputation = None if seed is None else torch_recomputation()
+        self._is_seeded = True
+        if seed is None:
+            self._mark_unseeded()
+
+    def _mark_unseeded(self) -> None:
+        # Imported here, since few programs need it.
+        from multiprocessing.reduction import ForkingPickler
+
+        ForkingPickler.register(type(self), _reduced_for_another_process)
+        self._is_seeded = False
+        _unseeded_generators.add(self)
 
     @property
     def state(self) -> dict[str, int]:
         """A JSON-ready snapshot, for `from_state`."""
         with self._lock:
-            return {"stream_version": STREAM_VERSION, "seed": self._seed, "step": self._step, "spawned": self._spawned}
+            state = {"stream_version": STREAM_VERSION, "seed": self._seed, "step": self._step, "spawned": self._spawned}
+        return state if self._is_seeded else state | {"unseeded": 1}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, int]) -> "Generator":
+    def from_state(cls, state: Mapping[str, int]) -> Self:
         """A generator that continues where `state` was taken."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be a dict from Generator.state, got {arguments.describe(state)}")
@@ -117,16 +143,26 @@ class Generator:
             if field not in state:
                 raise ValueError(f"state has no {field!r}; it must be a dict from Generator.state")
             arguments.integer(f"state[{field!r}]", state[field], 0, WORD_MAX)
-        generator = cls(state["seed"])
-        generator._step, generator._spawned = int(state["step"]), int(state["spawned"])
+        generator = cls(0)
+        generator._seed, generator._step, generator._spawned = (
+            int(state["seed"]),
+            int(state["step"]),
+            int(state["spawned"]),
+        )
+        if state.get("unseeded"):
+            generator._mark_unseeded()
         return generator
 
     def spawn(self, n: int) -> list["Generator"]:
         """`n` independent generators. Each call gives new ones, and none moves this generator's step."""
         n = arguments.integer("n", n, 0, 2**24)
+        _require_repeatable(self)
         with self._lock:
             first, self._spawned = self._spawned, self._spawned + n
-        return [Generator(_hash("spawn", self._seed, child)) for child in range(first, first + n)]
+        children = [Generator(_hash("spawn", self._seed, child)) for child in range(first, first + n)]
+        for child in () if self._is_seeded else children:
+            child._mark_unseeded()
+        return children
 
     def _next_step(self) -> int:
         with self._lock:
@@ -143,6 +179,18 @@ class Generator:
         return f"<gpukern.Generator seed={self._seed} step={self._step}>"
 
 
+def _reduced_for_another_process(generator: Generator) -> tuple[Any, ...]:
+    if generator._is_seeded:
+        return generator.__reduce__()
+    return _with_new_seed, (generator.__reduce__(),)
+
+
+def _with_new_seed(reduced: tuple[Any, ...]) -> Generator:
+    generator: Generator = reduced[0](*reduced[1])
+    generator._seed = secrets.randbits(64)
+    return generator
+
+
 # Pickles then name the public class, and survive a move of this file.
 Key.__module__ = Generator.__module__ = "gpukern"
 
@@ -157,15 +205,26 @@ def _hash(*parts: str | int) -> int:
 stream_tag = functools.lru_cache(maxsize=2**14)(_hash)
 
 
-def take_key(rng: Rng) -> Key:
-    """The key for one call. This advances a generator, so it comes after every check."""
-    return rng if isinstance(rng, Key) else Key(*key_fields(rng))
+def entropy_seed() -> int:
+    """The seed for `rng=None`, where the arrays' library has no generator of its own."""
+    _require_repeatable(None)
+    return _entropy.getrandbits(64)
 
 
-def key_fields(rng: Rng) -> tuple[int, Any, str]:
+def take_key(rng: Rng, fresh_seed: Callable[[], int] = entropy_seed, draws: bool = True) -> Key:
+    """The key for one call. This advances a generator, so it comes after every check.
+
+    A call that `draws` nothing takes a key all the same, so that the calls after it do not depend on an option.
+    """
+    return rng if isinstance(rng, Key) else Key(*key_fields(rng, fresh_seed, draws))
+
+
+def key_fields(rng: Rng, fresh_seed: Callable[[], int] = entropy_seed, draws: bool = True) -> tuple[int, Any, str]:
     """The seed, step and name of `take_key`, sooner."""
     if isinstance(rng, Key):
         return rng.seed, rng.step, rng.name
+    if type(rng) is int and not rng >> 64:
+        return rng, 0, ""
     if rng is None or isinstance(rng, _GENERATORS):
         if torch_is_recording() or jax_is_recording():
             raise TypeError(
@@ -173,7 +232,9 @@ def key_fields(rng: Rng) -> tuple[int, Any, str]:
                 "would repeat the same noise: pass a Key, whose step may be traced"
             )
         if rng is None:
-            return _entropy.getrandbits(64), 0, ""
+            return fresh_seed() if draws else 0, 0, ""
+        if draws:
+            _require_repeatable(rng)
         if isinstance(rng, Generator):
             return rng._seed, arguments.integer("step", rng._next_step(), 0, WORD_MAX), ""
         return int(rng.integers(2**64, dtype=np.uint64)), 0, ""
@@ -183,6 +244,22 @@ def key_fields(rng: Rng) -> tuple[int, Any, str]:
         "rng must be a gpukern.Key, a gpukern.Generator, an integer seed, a numpy.random.Generator, a JAX key or None, "
         f"got {arguments.describe(rng)}"
     )
+
+
+def _require_repeatable(rng: Rng) -> None:
+    """For a source of keys that activation checkpointing does not rewind."""
+    recomputation = torch_recomputation()
+    if recomputation is not None and recomputation != getattr(rng, "_recomputation", None):
+        given = "None in a call with no tensor" if rng is None else "a generator"
+        raise RuntimeError(
+            f"rng cannot be {given} under activation checkpointing, as the recomputation would draw other noise than "
+            "the forward pass did: pass a Key, such as gk.Key(seed, step), or tensors and rng=None"
+        )
+
+
+def may_be_unseeded(rng: Rng) -> bool:
+    """Whether processes that run one program may get different keys from it. NumPy's generators do not say."""
+    return not rng._is_seeded if isinstance(rng, Generator) else rng is None or isinstance(rng, np.random.Generator)
 
 
 def is_replayable(rng: Rng) -> bool:

@@ -17,6 +17,8 @@ from .splits import Split
 Args: TypeAlias = SimpleNamespace
 # Where `Call.arrays` holds a step that is not a number.
 KEY_STEP = "the key's step"
+# The arrays that choose a call's noise. An operation that gives each row a key of its own has the last two.
+KEY_ARRAYS = (KEY_STEP, "row_seeds", "row_steps")
 
 
 class Spec(NamedTuple):
@@ -119,8 +121,7 @@ class Call:
 
     def keyed(self) -> "Call":
         """The call with its key taken, so that it can be repeated. Take it after `describe`, which may refuse."""
-        # A generator gives up a key either way, so that the calls after this one do not depend on an option.
-        key = None if self.stream is None and self.rng is None else take_key(self.rng)
+        key = None if self.stream is None and self.rng is None else take_key(self.rng, draws=self.stream is not None)
         if key is None or self.stream is None:
             return self.changed(rng=None)
         return self.changed(rng=Key(key.seed, 0, key.name) if KEY_STEP in self.arrays else key)

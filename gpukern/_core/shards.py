@@ -1,7 +1,6 @@
 """Where a shard lies in the whole result."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -77,10 +76,16 @@ def origin_of(offset: Offset, full_shape: Size | None, shape: Shape, name: str =
     return Shard(first, spans[0][0], tuple(spans[1:])) if len(spans) > 1 and 0 not in shape else first
 
 
-def require_whole(missing: str, offset: Offset, full_shape: Size | None, shape: Shape) -> None:
-    """For a call that was not given `missing`, and will take it from its own data."""
+def require_whole(missing: str, offset: Offset | None, full_shape: Size | None, shape: Shape) -> None:
+    """For a call that was not given `missing`, and will take it from its own data. An offset of 0 is a shard's too."""
     if full_shape is not None and arguments.shape_of("full_shape", full_shape) != shape:
         raise ValueError(f"a shard of shape {shape} of full_shape {full_shape} needs the whole's {missing}")
-    if full_shape is None and any(arguments.shape_of("offset", offset)):
-        message = f"a shard at offset {offset} will use its own {missing}, and so differ from the whole"
-        warnings.warn(f"{message}: pass the whole's {missing} to every shard", stacklevel=4)
+    if full_shape is None and offset is not None:
+        raise ValueError(
+            f"a shard at offset {offset} needs the whole's {missing}, or it would use its own and differ from the "
+            f"whole: pass {missing} to every shard, or no offset for a whole array"
+        )
+
+
+def offset_or_zero(offset: Offset | None) -> Offset:
+    return 0 if offset is None else offset

@@ -1,6 +1,7 @@
-"""Whether PyTorch or JAX is recording the current call. This imports neither."""
+"""Whether PyTorch or JAX is recording or repeating the current call. This imports neither."""
 
 import sys
+from types import FrameType
 
 
 def under_dynamo() -> bool:
@@ -46,6 +47,21 @@ def torch_is_recording() -> bool:
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     is_fake = torch._get_dispatch_mode(torch._TorchDispatchModeKey.FAKE) is not None
     return bool(is_fake or torch._is_tracing() or (proxies and proxies.get_proxy_mode()))
+
+
+def torch_recomputation() -> int | None:
+    """If activation checkpointing is running a forward pass again, the number of the backward pass that asked."""
+    torch = sys.modules.get("torch._C")
+    if torch is None or (backward_pass := torch._current_graph_task_id()) < 0:
+        return None
+    # A hook or a custom gradient may draw in a backward pass too, and only the callers tell them apart.
+    frame: FrameType | None = sys._getframe(1)
+    while frame and (name := frame.f_code.co_qualname) != "_engine_run_backward":
+        # PyTorch's two forms. DeepSpeed and Megatron name theirs as the second.
+        if name.endswith((".recompute_fn", "CheckpointFunction.backward")):
+            return int(backward_pass)
+        frame = frame.f_back
+    return None
 
 
 def jax_is_recording() -> bool:

@@ -1,4 +1,7 @@
-"""A call under vmap. The mapped axis counts as axis 0 of the whole, unless the key is mapped too."""
+"""A call under vmap. Each item gets what a call of its own would, but for the noise.
+
+For that, the mapped axis counts as axis 0 of the whole, unless the key is mapped too or all share one noise.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +15,9 @@ from .._core.splits import Along, Split
 from ..backends.interface import Array
 from . import cache
 from .kinds import layout_of
+
+# Among a vmap's mapped names, it says that every item draws the same noise.
+SAME_NOISE = "the same noise"
 
 
 def _spec_of(name: str, array: Any) -> Spec:
@@ -58,7 +64,7 @@ def execute(call: Call, into: Sequence[Array]) -> None:
     if not all(length for length, _ in call.batch):
         return
     for level, (length, names) in enumerate(call.batch):
-        if KEY_STEP in names:
+        if KEY_STEP in names or SAME_NOISE in names:
             for index in range(length):
                 execute(_item(call, level, index), [array[(*[slice(None)] * level, index, ...)] for array in into])
             return
@@ -76,7 +82,7 @@ def execute(call: Call, into: Sequence[Array]) -> None:
 
 def _item(call: Call, level: int, index: int) -> Call:
     arrays = call.arrays.copy()
-    for name in call.batch[level][1]:
+    for name in arrays.keys() & call.batch[level][1]:
         before = sum(name in names for _, names in call.batch[:level])
         arrays[name] = arrays[name][(*[slice(None)] * before, index, ...)]
     return call.changed(arrays=arrays, batch=call.batch[:level] + call.batch[level + 1 :])
@@ -113,7 +119,8 @@ def _one_level(call: Call) -> Call:
 def _as_one_call(call: Call, split: Split) -> Call | None:
     """The items joined along their axis 0, which undoes a cut there. None if they cannot be."""
     ((length, names),), shape = call.batch, split.shape
-    if split.merge or split.through or call.full_shape is not None or split.results[0][:1] != _first_axis(shape):
+    mixes_items = split.merge or split.through or split.totals
+    if mixes_items or call.full_shape is not None or split.results[0][:1] != _first_axis(shape):
         return None
     if shape and (not split.multiples[0] or shape[0] % split.multiples[0]):
         return None
@@ -149,7 +156,7 @@ def _execute_at_once(whole: Call, split: Split, results: Sequence[Array]) -> Non
         for spec, result, one in zip(specs, results, shared, strict=True)
     ]
     cache.execute(whole, into)
-    # A result such as a global scale is the same for every item.
+    # A result such as a given global scale is the same for every item.
     for result, array, one in zip(results, into, shared, strict=True):
         if one:
             _assign(result, array)
@@ -157,13 +164,6 @@ def _execute_at_once(whole: Call, split: Split, results: Sequence[Array]) -> Non
 
 def _execute_each(call: Call, split: Split, results: Sequence[Array]) -> None:
     length = call.batch[0][0]
-    if split.totals:
-        op, names = split.totals
-        totals = call.changed(op=op, rng=None, stream=None, offset=0, full_shape=None)
-        parts = [_empty(results[0], spec) for spec in result_specs(totals, _spec_of)]
-        execute(totals, parts)
-        merged = _describe_item(totals, _spec_of).split.merge(*parts)  # type: ignore[misc]
-        call = call.changed(arrays=call.arrays | {name: own[...] for name, own in zip(names, merged, strict=True)})
     for index in range(length):
         cache.execute(_placed(_item(call, 0, index), split, index, length), [array[index, ...] for array in results])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core import arguments
 from .._core.dtypes import native_order
-from .._core.keys import Key, Rng
+from .._core.keys import Key, Rng, take_key
 from .._core.operation import KEY_STEP, Call
 from .._core.shards import Offset
 from .._core.signals import uninterrupted
@@ -103,6 +103,8 @@ class _Copied(Prepared):
                 return value
             return kind_on(backend).from_host(taken(HOST.memory, on_host(value)), backend)
 
+        if rng is None and names and described.kind.is_foreign:
+            rng = take_key(None, self.fresh_seed)
         call = Call(described.op, described.inputs(moved), described.static, rng, names, offset, full_shape)
         call.check, call.piece = described.check, described.piece
         if described.step:

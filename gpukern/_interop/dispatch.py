@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import Shape, Size
 from .._core.dtypes import DType, DTypeSet
-from .._core.keys import Generator, Key, Rng
+from .._core.keys import Generator, Key, Rng, may_be_unseeded
 from .._core.operation import KEY_STEP, Call, Input, Op, Spec
 from .._core.shards import Offset
 from .._core.tracing import is_symbolic, torch_has_modes, torch_is_recording, torch_is_watching
@@ -195,11 +195,17 @@ def can_write(array: Any) -> bool:
 def one_key(rng: Rng, arrays: Sequence[Any]) -> Key:
     """A key for calls on each of `arrays`. Ranks must agree on it if any is shared, and a GPU may be capturing."""
 
-    def concern(array: Any) -> tuple[bool, bool]:
-        return hasattr(adapter_of(array), "local_shard"), _place(array) != HOST.memory.place
+    def concern(array: Any) -> tuple[bool, bool, bool]:
+        adapter = adapter_of(array)
+        return hasattr(adapter, "local_shard"), _place(array) != HOST.memory.place, adapter is not eager
 
     array = max(arrays, key=concern, default=None)
     return (adapter_of(array) or eager).one_key(rng, array)
+
+
+def rng_for_shards(rng: Rng, dtensors: Sequence[Any]) -> Rng:
+    """For a call on the local shards of `dtensors`: an `rng` that gives every rank the same key."""
+    return one_key(rng, dtensors) if may_be_unseeded(rng) else rng
 
 
 def _place(array: Any) -> str:
@@ -228,6 +234,12 @@ def module_tensors(value: object) -> tuple[dict[str, Any], dict[str, Any]] | Non
     if not isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
         return None
     return _imported("torch.modules").named_tensors(value)
+
+
+def may_be_buffers(named: Mapping[Any, Any]) -> set[Any]:
+    """The names of those tensors that may be a module's buffers."""
+    has_tensors = any(getattr(adapter_of(value), "LIBRARY", None) == "Torch" for value in named.values())
+    return _imported("torch.modules").may_be_buffers(named) if has_tensors else set()
 
 
 def lazily_on_host(array: Any) -> Any:

@@ -4,7 +4,9 @@ Each operation starts with one exchange of reports. A rank that fails before it 
 that every rank raises and none is left waiting.
 """
 
+import contextlib
 import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,29 @@ def _exchange(group: Any, report: Any) -> list[Any]:
     return reports
 
 
+def _plain_error(error: Exception, prefix: str = "") -> Exception:
+    """A built-in error always pickles."""
+    return next((kind for kind in _ERRORS if isinstance(error, kind)), RuntimeError)(f"{prefix}{error}")
+
+
+@contextlib.contextmanager
+def raising_together(groups: Sequence[Any]) -> Iterator[None]:
+    """Raises on every rank of a mesh if the block raises on any. `groups` has this rank's along each axis."""
+    distributed, own, failure = _distributed(), None, None
+    try:
+        yield
+    except Exception as error:
+        if not groups:
+            raise
+        own, failure = error, _plain_error(error, f"on rank {distributed.get_rank()}: ")
+    for group in groups:
+        reports = [None] * distributed.get_world_size(group)
+        distributed.all_gather_object(reports, failure, group)
+        failure = next(filter(None, reports), None)
+    if failure:
+        raise failure from own
+
+
 class _Reporter:
     def __init__(self, group: Any) -> None:
         self._group = group
@@ -48,9 +73,7 @@ class _Reporter:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._group is not None and isinstance(error, Exception):
-            # A built-in error always pickles.
-            kind = next((kind for kind in _ERRORS if isinstance(error, kind)), RuntimeError)
-            _exchange(self._group, kind(str(error)))
+            _exchange(self._group, _plain_error(error))
 
 
 _ALONE = _Reporter(None)

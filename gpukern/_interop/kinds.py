@@ -10,6 +10,7 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import Shape
 from .._core.dtypes import FLOAT8S, REALS, UINT8, Coded, DType, DTypeSet, bytes_of, stored
+from .._core.keys import entropy_seed
 from ..backends import BY_ARRAY_TYPE, HOST, cuda_on, owner_of
 from ..backends.interface import Array, Backend
 
@@ -34,6 +35,8 @@ class Kind:
     """Arrays that are a backend's own. The subclasses do the same sooner, or for another library."""
 
     is_foreign = False
+    # The seed of a call with no `rng`.
+    fresh_seed = staticmethod(entropy_seed)
 
     def fields(self, array: Any) -> tuple[Any, ...]:
         """Those of its `Layout`, in whatever form is quickest to read. They are part of the call's signature."""

@@ -39,7 +39,7 @@ class Launches(Prepared):
             recording.read_status()
             if not described.draws:
                 # A generator gives up a key either way, so that the calls after this one do not depend on an option.
-                recording.add(f"if rng is not None: {recording.call(key_fields, 'rng')}")
+                recording.add(f"if rng is not None: {recording.call(key_fields, 'rng', 'None', 'False')}")
                 return None
             recording.add(f"seed, tag, step = {recording.call(self._key_words, 'rng', 'names', 'stream')}")
             seed, tag, step = (Number(name, int, recording) for name in ("seed", "tag", "step"))
@@ -94,7 +94,7 @@ class Launches(Prepared):
         """This advances a generator, so it comes after every check. The words are signed, as `signed` makes them."""
         if not is_replayable(rng) and self._runtime.capturing(stream):
             raise frozen_in_a_graph(rng)
-        seed, step, name = key_fields(rng)
+        seed, step, name = key_fields(rng, self.fresh_seed)
         step = step - (step >> 63 << 64) if type(step) is int else 0
         return seed - (seed >> 63 << 64), _signed_tag(name, names), step
 

@@ -20,6 +20,7 @@ class Prepared:
         self.described, kind = described, described.kind
         # Another library may have to see the call, as PyTorch's tracers and its autograd do.
         self.is_foreign = any(array.layout.kind.is_foreign for array in described.arrays)
+        self.fresh_seed = kind.fresh_seed
         self.options = {**described.static, "check": described.check, "piece": described.piece, "found": None}
         self.check_numbers = described.op.check_numbers if described.numbers else None
         self.overlap = overlap_check(described.located, described.op.in_place)
@@ -72,8 +73,7 @@ class Reference(Prepared):
         self, arrays: dict[str, Any], outs: Sequence[Any], rng: Rng, names: Any, offset: Offset, full_shape: Any
     ) -> list[Any]:
         def take_stream() -> Stream | None:
-            # A generator gives up a key either way, so that the calls after this one do not depend on an option.
-            seed, step, name = key_fields(rng) if names or rng is not None else (0, 0, "")
+            seed, step, name = key_fields(rng, self.fresh_seed, bool(names)) if names or rng is not None else (0, 0, "")
             return Stream(seed, stream_tag(name, *names), step) if names else None
 
         described, origin = self.described, self.checked(arrays, outs, offset, full_shape)

@@ -14,7 +14,7 @@ from .._core.keys import Generator, Rng, take_key
 from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.records import record
 from .._core.shapes import require_scalar
-from .._core.shards import Offset, require_whole
+from .._core.shards import Offset, offset_or_zero, require_whole
 from .._core.splits import Elementwise, Reduce, Split
 from .._interop import apply, spec_of, traceable
 from .._interop.groups import failing_together, gather, require_local
@@ -124,7 +124,7 @@ def discretize_gradients(
     constant_hessian: bool = False,
     max_abs: tuple[Any, Any] | None = None,
     rng: Rng = None,
-    offset: Offset = 0,
+    offset: Offset | None = None,
     full_shape: Size | None = None,
     group: Any = None,
     check: bool = True,
@@ -133,7 +133,7 @@ def discretize_gradients(
 
     The scales are max|g| / (B // 2) and max h / B. The magnitude of value / scale is rounded up with
     probability equal to its fraction (to within 2**-33), or to nearest with `stochastic=False`. With
-    `constant_hessian`, every hessian code is 1 and its scale is max h. For a shard, `max_abs` gives the
+    `constant_hessian`, every hessian code is 1 and its scale is max h. A shard needs `max_abs`, the
     maxima over all shards, as numbers or 0-d arrays. NaN, inf and negative hessians are errors; with
     `check=False` they do not count toward a maximum, inf is clamped, and the others give code 0.
 
@@ -160,12 +160,13 @@ def discretize_gradients(
                     f"with a group the offsets are worked out, got offset={offset}, full_shape={full_shape}"
                 )
             settings, report = _report(arrays, static, stream, rng, check)
-        elif max_abs is None and (offset or full_shape is not None):
+        elif max_abs is None and (offset is not None or full_shape is not None):
             require_whole("max_abs", offset, full_shape, spec_of("gradients", gradients).shape)
     if group is not None:
         rows, *maxima = zip(*gather(group, settings, report), strict=True)
         arrays |= dict(zip(_LIMITS, map(max, maxima), strict=True))
         offset, check = sum(rows[: group.rank()]), False
+    offset = offset_or_zero(offset)
     packed, gradient_scale, hessian_scale = apply(
         DISCRETIZE, arrays, static, stream=stream, rng=rng, offset=offset, full_shape=full_shape, check=check
     )

@@ -1,6 +1,7 @@
 """The name rules, and filling one parameter or many."""
 
 import fnmatch
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from .._core.dtypes import FLOATS
 from .._core.keys import Rng
 from .._core.records import record
 from .._core.shards import Offset
-from .._interop import module_tensors, one_key, traceable
+from .._interop import may_be_buffers, module_tensors, one_key, traceable
 from ..backends.interface import Array
 from . import _fills as fills
 from ._fills import Fill, Parameter
@@ -20,6 +21,10 @@ _ONE_SUFFIXES = ("gamma", "moving_var", "running_var", "max")
 
 # The buffers of a module that hold statistics. Its other buffers, such as masks, are left as they are.
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+# What PyTorch's own layers call their parameters, such as `in_proj_weight`, `weight_ih_l0` and `bias_k`.
+_LAYER_PARAMETER = re.compile(
+    r"(\w+_proj_)?(weight|bias)(_(ih|hh|hr)\w*|_[gkv]|_orig|_quantize)?|original\d*|gamma|beta"
+)
 
 Parameters = TypeVar("Parameters")
 
@@ -47,7 +52,7 @@ class Initializer:
 
     @traceable
     def __call__(
-        self, name: str, array: Array, *, rng: Rng = None, offset: Offset = 0, full_shape: Size | None = None
+        self, name: str, array: Array, *, rng: Rng = None, offset: Offset | None = None, full_shape: Size | None = None
     ) -> Array:
         """Fills `array` in place and returns it. A shard gives its `offset` and `full_shape`."""
         parameter = Parameter(name, array, rng, offset, full_shape)
@@ -80,7 +85,9 @@ class Initializer:
 
 
 def _write(plan: list[tuple[Parameter, Fill | None]], rng: Rng) -> None:
-    key = one_key(rng, [parameter.array for parameter, _ in plan])
+    # Constants alone must not move PyTorch's generator.
+    needs_key = rng is not None or any(parameter.draws for parameter, _ in plan)
+    key = one_key(rng, [parameter.array for parameter, _ in plan]) if needs_key else None
     for _, fill in plan:
         if fill is not None:
             fill(key)
@@ -96,6 +103,18 @@ def _initializer(name: str, value: object) -> Initializer:
     if not isinstance(value, Initializer):
         raise TypeError(f"{name} must be an Initializer, got {arguments.describe(value)}")
     return value
+
+
+def _require_surely_a_parameter(parameter: Parameter) -> None:
+    """For an entry of a module's state, where only its name can tell it from a buffer."""
+    own_name = parameter.name.rpartition(".")[2]
+    # Attention layers keep their causal mask as a `bias` of several axes.
+    is_mask = own_name == "bias" and len(parameter.shape) > 1
+    if is_mask or not (_LAYER_PARAMETER.fullmatch(own_name) or own_name.endswith(_STATISTICS)):
+        raise ValueError(
+            f"{parameter.name!r} may be a buffer, since a state_dict() does not tell those from parameters: pass the "
+            "module itself or dict(module.named_parameters()), or name it in overrides"
+        )
 
 
 @traceable
@@ -115,7 +134,8 @@ def initialize(
 
     A module's parameters have the names that they would have without wrappers such as torch.compile's and
     DistributedDataParallel, and may be DTensors. Its running statistics are reset, and its other buffers are left as
-    they are. A `state_dict()` also holds those, such as masks and rotary tables, which the name rules do not know.
+    they are. A `state_dict()` does not say which entries are buffers, so it is refused if it has one that would be
+    written and is not named as the weights, biases and statistics of PyTorch's layers are.
 
     >>> model = {"fc.weight": np.empty((400, 200), np.float32), "fc.bias": np.empty(400, np.float32)}
     >>> _ = gk.init.initialize(model, gk.init.Xavier(), rng=0)
@@ -135,11 +155,13 @@ def initialize(
         if not (isinstance(shard, tuple | list) and len(shard) == 2):
             raise TypeError(f"shards[{name!r}] must be (offset, full_shape), got {arguments.describe(shard)}")
 
-    plan = []
+    plan, doubtful = [], may_be_buffers(named) if named is parameters else set()
     # In order of name, so that tied weights end the same however the mapping is ordered.
     for name, array in sorted(named.items(), key=lambda item: str(item[0])):
-        parameter = Parameter(name, array, rng, *shards.get(name, (0, None)))
+        parameter = Parameter(name, array, rng, *shards.get(name, (None, None)))
         override = next((value for pattern, value in patterns.items() if fnmatch.fnmatchcase(name, pattern)), None)
+        if name in doubtful and not override and (parameter.dtype in FLOATS or initializer._choose(parameter)):
+            _require_surely_a_parameter(parameter)
         plan.append((parameter, override._choose_unnamed(parameter) if override else initializer._choose(parameter)))
     for name, array in buffers.items():
         if name.endswith(_STATISTICS):

@@ -12,7 +12,7 @@ from .._core.arguments import Size
 from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, REALS, SIGNED, DTypeSet, wide
 from .._core.keys import Rng
 from .._core.operation import Args, Op, Spec
-from .._core.shards import Offset, corner_of, origin_of
+from .._core.shards import Offset, corner_of, offset_or_zero, origin_of
 from .._core.splits import Elementwise
 from .._interop import apply, is_array, require_room, require_step_beside, require_writable, spec_of
 from ..backends.interface import Array, Computer, Law, LawName, Origin, Stream
@@ -28,13 +28,14 @@ _FILLABLE = DTypeSet(REALS.description, *REALS, np.dtype(bool))
 class Parameter:
     """`shape` is that of the whole, of which `array` is the shard that starts at `offset`."""
 
-    def __init__(self, name: str, array: Any, rng: Rng, offset: Offset, full_shape: Size | None) -> None:
+    def __init__(self, name: str, array: Any, rng: Rng, offset: Offset | None, full_shape: Size | None) -> None:
         self.name, self.label = arguments.text("name", name), f"parameter {name!r}"
         if not is_array(array):
             raise TypeError(f"{self.label} must be an array, got {arguments.describe(array)}")
         require_step_beside(rng, self.label, array)
         self.array, self.own_shape = array, spec_of(self.label, array).shape
         self.dtype = dtype_of(self.label, array, _FILLABLE)
+        self.draws, self._is_shard, offset = False, offset is not None, offset_or_zero(offset)
         self.shape, self._offset, self._full_shape = self.own_shape, offset, full_shape
         origin_of(offset, full_shape, self.own_shape, self.label)
         if full_shape is not None:
@@ -43,12 +44,13 @@ class Parameter:
     def require_whole_shape(self, rule: str, first_axis_matters: bool = True) -> None:
         if len(self.shape) < 2:
             raise ValueError(f"{rule} needs two or more axes, and {self.label} has shape {self.shape}")
-        if first_axis_matters and self._full_shape is None and self._offset != 0:
+        if first_axis_matters and self._full_shape is None and self._is_shard:
             raise ValueError(f"{rule} needs full_shape for {self.label}, which has an offset")
 
     def fill_by(self, op: Op, law: str | None = None, **options: Any) -> Fill:
         require_writable(self.label, self.array)
         static = {"size": self.own_shape, "result": self.dtype, "law": law, **options}
+        self.draws = law is not None
         stream = None if law is None else ("init", law, self.name)
 
         def fill(key: Rng) -> None:

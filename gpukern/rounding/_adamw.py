@@ -11,7 +11,7 @@ from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar, shape_or_scalar
 from .._core.shards import Offset, origin_of, piece_of
 from .._core.splits import uncut
-from .._interop import apply, host_values, local_shard, traceable
+from .._interop import apply, host_values, local_shard, rng_for_shards, traceable
 from ..backends.interface import AdamwOptions, Array, Computer, Origin, Stream, Trained
 from ._block_formats import FORMATS, padded_origin, stored_shapes
 from ._blocks import Blocks
@@ -258,6 +258,8 @@ def adamw_step(
     for name, scales_name, moments in zip(_MOMENTS, _SCALES, (exp_avgs, exp_avg_sqs), strict=True):
         arrays[name], arrays[scales_name] = _codes_and_scales(name, _list_of(name, moments, len(params)), params)
     placements = _placements(shards, len(params))
+    if dtensors := [param for param in params if hasattr(param, "placements")]:
+        rng = rng_for_shards(rng, dtensors)
     _to_own_shards(arrays, placements)
     step = int(step) if isinstance(step, float) and step.is_integer() else step
     _check_on_host(step, lr, grad_scale, skip, arrays["grads"])

@@ -24,7 +24,7 @@ from .._core.keys import Rng
 from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.records import record
 from .._core.shapes import require_scalar
-from .._core.shards import Offset, require_whole
+from .._core.shards import Offset, offset_or_zero, require_whole
 from .._core.splits import Reduce, Split, uncut
 from .._interop import apply, spec_of, traceable
 from ..backends.blocking import swizzled_lines
@@ -176,7 +176,7 @@ def quantize_blocks(
     global_scale: Any = None,
     stochastic: bool = False,
     rng: Rng = None,
-    offset: Offset = 0,
+    offset: Offset | None = None,
     full_shape: Size | None = None,
     check: bool = True,
 ) -> Blocks:
@@ -187,7 +187,7 @@ def quantize_blocks(
       ceil(log2(amax / largest)), the least that clips nothing. `"ceil"` is ceil(log2 amax) - emax. `"even"` is
       `"floor"` after rounding amax to the elements' precision. None is `"floor"`, or with `stochastic` `"rceil"`.
     - `"nvfp4"`: 16 E2M1 values share the E4M3 scale (amax / 6) / g. The float32 `global_scale` g is by default
-      the largest finite magnitude / (448 x 6), and at least 2**-126; shards must be given the whole's.
+      the largest finite magnitude / (448 x 6), and at least 2**-126. With an `offset`, give the whole's.
     - `"fp8"`: 128 E4M3 values share the float32 scale amax / 448, which is at least 2**-126.
 
     `block=(16, 16)` for nvfp4, or `(128, 128)` for fp8, makes the blocks tiles over `axis` and the last other axis. To
@@ -208,7 +208,7 @@ def quantize_blocks(
     stream = ("quantize_blocks",) if stochastic else None
     if format == "nvfp4" and global_scale is None:
         require_whole("global_scale", offset, full_shape, shape)
-    arrays = {"x": x, "global_scale": global_scale}
+    arrays, offset = {"x": x, "global_scale": global_scale}, offset_or_zero(offset)
     codes, scales, *used = apply(
         QUANTIZE_BLOCKS, arrays, static, stream=stream, rng=rng, offset=offset, full_shape=full_shape, check=check
     )

@@ -8,7 +8,7 @@ from typing import Any
 from .._core import arguments
 from .._core.dtypes import FLOATS
 from .._core.operation import Args, Call, Input, Op, Spec
-from .._core.shards import require_whole
+from .._core.shards import offset_or_zero, require_whole
 from .._core.splits import Split
 from .._interop import apply, spec_of, traceable
 from ..backends.interface import Array, Computer, Origin, Stream
@@ -149,6 +149,7 @@ def fake_quantize(x: Any, format: Any, scale: Any = None, **options: Any) -> Arr
         op, stream, options = FAKE_QUANTIZE, "quantize", _options_of(quantize, options)
         arrays = {"x": x, "scale": scale, "zero_point": options["zero_point"]}
         static = linear_options("format", format, options["axis"])
+    options["offset"] = offset_or_zero(options["offset"])
     common = {name: options[name] for name in ("rng", "offset", "full_shape", "check")}
     named = (stream,) if arguments.flag("stochastic", options["stochastic"]) else None
     return apply(op, arrays, static, stream=named, differentiable=True, **common)[0]

@@ -122,14 +122,15 @@ def stochastic_add(
 ) -> Array:
     """`beta * x + alpha * update` in float64, rounded once as by `stochastic_round` into the dtype of x.
 
-    x is float16, bfloat16 or float32, and `update` broadcasts to it. `out=x` is an optimizer's step. `alpha`
-    and `beta` may be 0-d arrays, which are read when the kernel runs. Only numbers are checked, for NaN and
-    inf, so the call never waits for the device.
+    x is float16, bfloat16 or float32, and `update` broadcasts to it. `out=x` is an optimizer's step, and each
+    step takes a key of its own. `alpha` and `beta` may be 0-d arrays, which are read when the kernel runs. Only
+    numbers are checked, for NaN and inf, so the call never waits for the device.
 
-    >>> w = np.ones(100_000, np.float16)  # to nearest, this step would change nothing
-    >>> _ = gk.rounding.stochastic_add(w, np.ones(100_000, np.float32), -1e-4, rng=0, out=w)
-    >>> round(float(w.mean(dtype=float)), 5)
-    0.9999
+    >>> w, g = np.ones(10_000, "bfloat16"), np.ones(10_000, np.float32)
+    >>> for step in range(500):  # to nearest, these steps would change nothing
+    ...     _ = gk.rounding.stochastic_add(w, g, -1e-4, rng=gk.Key(0, step), out=w)
+    >>> round(float(w.mean(dtype=float)), 3)
+    0.95
     """
     arrays = {"x": x, "update": update, "alpha": alpha, "beta": beta}
     return apply(

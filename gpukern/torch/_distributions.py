@@ -13,7 +13,8 @@ from ..random._elementwise import beta_to_be_lowered
 def _options(rng: Rng, *parameters: Any) -> dict[str, Any]:
     """For one draw. It is unchecked, since `validate_args` has decided whether to wait for the device."""
     dtype = torch.promote_types(parameters[0].dtype, parameters[-1].dtype)
-    if rng is None:
+    # DTensors take the first rank's key, where a step drawn here would be each rank's own.
+    if rng is None and not hasattr(parameters[0], "placements"):
         # A step from PyTorch's generator is fresh in compiled and captured graphs, and checkpointing replays it.
         step = torch.randint(2**63 - 1, (), device=parameters[0].device)
         # Under vmap this maps the step with the parameters, so that `randomness="same"` gives each the same noise.

@@ -1,11 +1,13 @@
 """What each rank of test_dtensor.py runs: python -m tests.interop.dtensor_ranks FOLDER RANK RANKS"""
 
 import datetime
+import functools
 import pickle
 import sys
 import traceback
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -13,7 +15,9 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
 import gpukern as gk
+from tests.interop.drawing import DRAWING
 from tests.interop.frameworks import CHUNKED, WRITING, X, arrays_of, from_torch, to_torch
+from tests.interop.ranks import error_of
 
 LAYOUTS = {"rows": (0, 0), "columns": (-1, -1), "tiles": (0, -1), "replicas": (None, 1)}
 
@@ -80,12 +84,47 @@ def others(mesh):
     }
 
 
+def unseeded(mesh):
+    """This rank's replica of each random call's results, for each source of keys that differs between the ranks."""
+    torch.manual_seed(mesh.get_rank())
+    put, restored = distributor(mesh, (None, None)), gk.Generator.from_state(gk.Generator().state)
+    sources = {"None": None, "Generator": gk.Generator(), "NumPy's": np.random.default_rng()}
+    calls = {
+        (name, source): functools.partial(example.run, put, rng=rng)
+        for name, example in DRAWING.items()
+        for source, rng in sources.items()
+        if example.needs != "state" and mesh.ndim == 1
+    }
+    calls["restored"] = lambda: gk.random.gamma(put(X), rng=restored)
+    calls["spawned"] = lambda: gk.random.gamma(put(X), rng=restored.spawn(1)[0])
+    calls["Gamma"] = lambda: gk.torch.Gamma(put(X), put(X), validate_args=False).rsample()
+    return {name: [from_torch(own.to_local()) for own in arrays_of(call())] for name, call in calls.items()}
+
+
+def refusals(mesh):
+    """Each call communicates, and only the last rank holds the NaN. The last call shows that they are still in step."""
+    bad, put, across = X.copy(), distributor(mesh, (0, 0)), distributor(mesh, (-1, -1))
+    bad[-1, -1] = np.nan
+    rows, leaves = put(bad[:, -1]), put(np.zeros(len(X), np.int32))
+    calls = {
+        "calibrate": lambda: gk.calibration.calibrate(put(bad)),
+        "discretize_gradients": lambda: gk.boosting.discretize_gradients(rows, rows, rng=1),
+        "leaf_outputs": lambda: gk.boosting.leaf_outputs(rows, rows, leaves, 2),
+        "a shared key": lambda: gk.random.gamma(put(bad)),
+        "an input that moves": lambda: gk.random.gamma(put(bad), across(X), rng=1),
+        "a shared key, and out": lambda: gk.random.gamma(put(bad), out=put(X), rng=gk.Generator()),
+    }
+    errors = {name: error_of(call) for name, call in calls.items()}
+    return errors, whole(gk.calibration.calibrate(put(X)))
+
+
 def main(folder, rank, ranks):
     store, patience = torch.distributed.FileStore(str(folder / "store")), datetime.timedelta(seconds=300)
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=patience)
     shape, names = ((2,), ("data",)) if ranks == 2 else ((2, 2), ("data", "tensor"))
     mesh = init_device_mesh("cpu", shape, mesh_dim_names=names)
     report = {"transformer": sharded_transformer(mesh), "others": others(mesh)}
+    report |= {"unseeded": unseeded(mesh), "refusals": refusals(mesh)}
     for layout in ("rows", "columns") if ranks == 2 else ("tiles", "replicas"):
         for name, case in (CHUNKED | WRITING).items():
             try:

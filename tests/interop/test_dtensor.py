@@ -1,5 +1,7 @@
 """DTensors on two and on four processes, against one process."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -48,3 +50,15 @@ def test_placements_partial_sums_compilation_and_empty_shards(reports):
 @pytest.mark.parametrize("name", ["fresh", "fresh weights"])
 def test_replicas_agree_on_fresh_entropy(reports, name):
     assert len(np.unique([report["others"][name] for report in reports], axis=0)) == 1
+
+
+def test_replicas_agree_in_every_random_call_that_was_not_seeded(reports):
+    first, *others = (report["unseeded"] for report in reports)
+    assert not [name for name in first for other in others if pickle.dumps(first[name]) != pickle.dumps(other[name])]
+
+
+def test_bad_data_on_one_rank_raises_on_all_in_a_call_that_communicates(reports):
+    for errors, threshold in (report["refusals"] for report in reports):
+        for name, error in errors.items():
+            assert error.startswith(f"ValueError: on rank {len(reports) - 1}: "), (name, error)
+        assert_same_bits(threshold, gk.calibration.calibrate(X))

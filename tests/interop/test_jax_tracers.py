@@ -163,6 +163,28 @@ def test_a_result_varies_between_the_shards_of_shard_map_as_its_inputs_do(mesh):
         )
 
 
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_one_key_for_the_differing_shards_of_shard_map_is_refused(mesh, check_vma):
+    cut, x = jax.sharding.PartitionSpec("a"), np.tile(X[:2], (2, 1))
+
+    def mapped(call):
+        return jax.jit(jax.shard_map(call, mesh=mesh, in_specs=cut, out_specs=cut, check_vma=check_vma))(x)
+
+    shared = [
+        lambda x: gk.random.gamma(x, rng=1),
+        lambda x: gk.rounding.fake_quantize(x, "mxfp4", stochastic=True, rng=gk.Key(1, 2)),
+        lambda x: gk.random.sample_logits(x, row_seeds=[1, 2], row_steps=0),
+    ]
+    along_another_axis = [lambda x: gk.random.gamma(x, rng=gk.Key(1, jax.lax.axis_index("b")))]
+    for call in shared + along_another_axis * check_vma:
+        with pytest.raises(ValueError, match=r"along 'a' would get the same noise.*axis_index"):
+            mapped(call)
+    drawn = mapped(lambda x: gk.random.gamma(x, rng=gk.Key(1, jax.lax.axis_index("a"))))
+    assert_same_bits(drawn, np.concatenate([gk.random.gamma(X[:2], rng=gk.Key(1, shard)) for shard in (0, 1)]))
+    tokens = mapped(lambda x: gk.random.sample_logits(x, row_seeds=jax.lax.axis_index("a"), row_steps=0))
+    assert tokens.tolist() == gk.random.sample_logits(x, row_seeds=[0, 0, 1, 1], row_steps=0).tolist()
+
+
 def test_shards_are_reduced_under_the_callers_mesh(mesh):
     with jax.set_mesh(mesh):
         counts, _ = gk.calibration.histogram(sharded(X[:22], mesh, "a", "b"), 9, (0, 6))

@@ -192,3 +192,26 @@ def test_initialize_takes_a_module_and_ignores_its_wrappers():
     assert gk.init.initialize(wrapped, gk.init.Xavier(), rng=1) is wrapped
     assert all(map(torch.equal, inner.cpu().parameters(), plain.parameters()))
     assert [buffer.unique().tolist() for buffer in inner.buffers()] == [[7], [0], [1], [0]]
+
+
+@pytest.mark.parametrize("copied", [lambda state: state, dict], ids=["as it is", "in a dict"])
+@pytest.mark.parametrize(("name", "shape"), [("inv_freq", (4,)), ("mask", (4, 4)), ("bias", (1, 1, 4, 4))])
+def test_a_buffer_in_a_state_dict_is_never_overwritten(name, shape, copied):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Module())
+    model[1].register_buffer(name, torch.full(shape, 3.0))
+    before = model[0].weight.clone()
+    with pytest.raises(ValueError, match=rf"'1.{name}' may be a buffer.*pass the module itself"):
+        gk.init.initialize(copied(model.state_dict()), gk.init.Normal(), rng=0)
+    assert torch.equal(model[0].weight, before)
+    gk.init.initialize(copied(model.state_dict()), gk.init.Normal(), rng=0, overrides={"1.*": gk.init.Initializer()})
+    assert (getattr(model[1], name) == 3).all()
+
+
+def test_the_state_dict_of_pytorchs_own_layers_is_filled_as_their_module_is():
+    def layers():
+        nn = torch.nn
+        return nn.Sequential(nn.LSTM(4, 4), nn.MultiheadAttention(4, 2, add_bias_kv=True), nn.BatchNorm1d(4))
+
+    state = gk.init.initialize(layers().state_dict(), gk.init.Normal(), rng=0)
+    module = gk.init.initialize(layers(), gk.init.Normal(), rng=0)
+    assert all(torch.equal(state[name], tensor) for name, tensor in module.state_dict().items())

@@ -172,7 +172,7 @@ def test_vmap_over_a_parameter_alone():
     pairs = torch.vmap(lambda g: VECTOR["discretize"](g, rng=1))(x)
     assert_same_bits(from_torch(pairs), VECTOR["discretize"](X.reshape(-1), rng=1).reshape(*X.shape, 2))
     scales = torch.vmap(lambda g: gk.boosting.discretize_gradients(g, x[0], rng=1).gradient_scale)(x)
-    assert scales.tolist() == [float(X.max()) / 2] * len(X)
+    assert scales.tolist() == (X.max(1) / 2).tolist()
 
 
 def test_new_shapes_and_steps_do_not_recompile():

@@ -1,7 +1,5 @@
 """Calibrating one array, its scale, and the arguments that ONNX's own node tests give."""
 
-import warnings
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -87,16 +85,19 @@ def test_extremes_are_numpys(backend):
     assert [float(end) for end in extremes(x[:0])] == [np.inf, -np.inf]
 
 
-def test_a_shard_without_the_wholes_maximum_is_warned_of(backend):
+@pytest.mark.parametrize("offset", [0, 32])
+def test_a_shard_without_the_wholes_maximum_is_refused(backend, offset):
     x = positive(32)
-    with pytest.warns(UserWarning, match="offset 32 will use its own global_scale") as warned:
-        quantize_blocks(x, "nvfp4", offset=32)
-    assert warned[0].filename == __file__
-    with pytest.warns(UserWarning, match="offset 32 will use its own max_abs"):
-        gk.boosting.discretize_gradients(x, x, offset=32)
-    with warnings.catch_warnings(action="error"):
-        quantize_blocks(x, "nvfp4", offset=32, global_scale=1.0)
-        gk.boosting.discretize_gradients(x, x, offset=32, max_abs=(8, 8))
+    with pytest.raises(ValueError, match=f"offset {offset} needs the whole's global_scale.*or no offset"):
+        quantize_blocks(x, "nvfp4", offset=offset)
+    with pytest.raises(ValueError, match="needs the whole's global_scale"):
+        gk.rounding.fake_quantize(x, "nvfp4", offset=offset)
+    with pytest.raises(ValueError, match="needs the whole's max_abs"):
+        gk.boosting.discretize_gradients(x, x, offset=offset)
+    with pytest.raises(ValueError, match="needs full_shape"):
+        gk.init.Xavier()("weight", x.reshape(4, 8), offset=offset)
+    quantize_blocks(x, "nvfp4", offset=offset, global_scale=1.0)
+    gk.boosting.discretize_gradients(x, x, offset=offset, max_abs=(8, 8))
 
 
 def test_int4_codes_and_zero_points(backend):

@@ -30,6 +30,8 @@ def test_every_released_call_still_binds_in_the_same_way():
             new_place, new_kind, new_default = now.pop(parameter)
             # The default of this one option is the search, which replaced a wrong result.
             is_corrected = (name, parameter) == ("gpukern.onnx.quantize", "method")
+            # None has replaced 0 where a call must know whether it was given an offset.
+            is_corrected |= (parameter, default, new_default) == ("offset", "0", "None")
             assert new_kind == kind, (name, parameter)
             assert new_default == default or is_corrected, (name, parameter)
             assert new_place == place or kind in ("KEYWORD_ONLY", "VAR_KEYWORD"), (name, parameter)

@@ -13,7 +13,7 @@ from ..._core.records import RECORDS
 from ...backends import HOST, cuda_on, owner_of
 from ..cache import execute
 from ..pieces import arrays_in, converted
-from . import buffers, sharded, traced
+from . import buffers, manual, sharded, traced
 from .memory import as_cupy, device_of, from_host, is_jax, put, spec_of, to_host
 
 __all__ = [
@@ -82,6 +82,8 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
     if any(isinstance(array, jax.core.Tracer) for array in arrays):
         if call.out is not None or call.op.mutates:
             raise TypeError("nothing can be written in place while JAX traces the call")
+        if call.stream is not None:
+            manual.require_noise_by_shard(call)
         return traced.apply(call)
     if any(len(array.devices()) > 1 for array in arrays):
         return sharded.apply(call, arrays, apply)

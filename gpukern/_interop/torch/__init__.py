@@ -14,7 +14,7 @@ from ..eager import from_host, is_capturing, to_host
 from ..pieces import arrays_in
 from . import operators
 from .gradients import needs_gradient, with_gradient
-from .memory import NoMemory, spec_of
+from .memory import TENSORS, NoMemory, spec_of
 from .operators import require_readable, require_replayable, require_writable
 
 __all__ = [
@@ -38,7 +38,7 @@ for name, record in RECORDS.items():
 
 def one_key(rng: Rng, tensor: Any) -> Key:
     require_replayable(rng, [tensor])
-    return take_key(rng)
+    return take_key(rng, TENSORS.fresh_seed)
 
 
 def apply(call: Call, differentiable: bool = False) -> list[Any]:
@@ -53,4 +53,6 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
     tensors = arrays_in(call, torch.Tensor)
     if call.stream is not None:
         require_replayable(call.rng, tensors)
+        if call.rng is None:
+            call = call.changed(rng=take_key(None, TENSORS.fresh_seed))
     return with_gradient(call, apply) if has_gradient else operators.apply(call, tensors)

@@ -1,5 +1,6 @@
 """The adapter for DTensors. Each rank's shard is a piece, and is gathered only along axes that cannot be cut."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -10,12 +11,15 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from ..._core.arguments import Shape
-from ..._core.keys import Key, Rng, take_key
+from ..._core.keys import Key, Rng, may_be_unseeded
 from ..._core.operation import Call, describe, require_out_fits
 from ..._core.splits import Axes, Split
+from ..._core.tracing import torch_is_recording
+from ..groups import raising_together
 from ..pieces import arrays_in, converted, through_parts, with_totals
 from . import LIBRARY, spec_of
 from . import apply as apply_locally
+from . import one_key as one_key_locally
 from . import require_writable as require_writable_locally
 from .gradients import needs_gradient, with_gradient
 
@@ -36,12 +40,14 @@ def require_writable(name: str, tensor: Any) -> None:
 
 
 def one_key(rng: Rng, tensor: Any) -> Key:
-    """Fresh entropy is the first rank's, or replicas would differ."""
-    key, mesh = take_key(rng), tensor.device_mesh
-    if rng is not None or tensor.is_meta:
+    """Unless the user seeded `rng`, the key is the first rank's, or replicas would differ."""
+    key, mesh = one_key_locally(rng, tensor.detach().to_local()), tensor.device_mesh
+    if not may_be_unseeded(rng) or tensor.is_meta or mesh.get_coordinate() is None:
         return key
-    seed = torch.tensor(key.seed >> 1, device=tensor.device)
-    return Key(int(DTensor.from_local(seed, mesh, [Replicate()] * mesh.ndim, run_check=True).to_local()))
+    words = torch.tensor([word - 2**63 for word in (key.seed, key.step)], device=tensor.device)
+    for axis in range(mesh.ndim):
+        torch.distributed.broadcast(words, group=mesh.get_group(axis), group_src=0)
+    return Key(*(word + 2**63 for word in words.tolist()))
 
 
 def _is_box(tensor: Any, mesh_axis: int) -> bool:
@@ -157,7 +163,16 @@ def _from_local(local: Any, shape: Shape, mesh: Any, placements: Sequence[Any]) 
     return DTensor.from_local(local, mesh, placements, shape=torch.Size(shape), stride=strides)
 
 
-def apply(call: Call, differentiable: bool = False) -> list[Any]:
+def _moves_data(call: Call, split: Split, cuts: Sequence[Any]) -> bool:
+    """Whether an input or `out` is placed otherwise than the cuts need."""
+    arrays = [(array, split.arrays.get(name, ())) for name, array in call.arrays.items()]
+    return any(
+        isinstance(array, DTensor) and list(array.placements) != _placements(cuts, axes)
+        for array, axes in [*arrays, (call.out, split.results[0])]
+    )
+
+
+def apply(call: Call, differentiable: bool = False, shares_key: bool = False) -> list[Any]:
     tensors, out = arrays_in(call, DTensor), call.out
     mesh = tensors[0].device_mesh
     if any(tensor.device_mesh != mesh for tensor in tensors):
@@ -168,10 +183,10 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
             raise TypeError("out must be a DTensor when an input is one")
         require_writable("out", out)
         require_out_fits(spec_of("out", out), specs[0])
-    if call.rng is None and call.stream is not None:
-        call = call.changed(rng=one_key(None, tensors[0]))
+    if call.stream is not None and may_be_unseeded(call.rng):
+        call, shares_key = call.changed(rng=one_key(call.rng, tensors[0])), True
     if differentiable and needs_gradient(arrays_in(call, torch.Tensor)):
-        return with_gradient(call, apply)
+        return with_gradient(call, functools.partial(apply, shares_key=shares_key))
     if mesh.get_coordinate() is None:
         raise ValueError("this rank is not in the DTensors' mesh")
 
@@ -194,11 +209,16 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
         call.cut(split.shape, corner, shape, arrays),
         [_placements(cuts, axes) for axes in split.results],
     )
-    if out is not None and list(out.placements) == placements[0]:
+    # A rank that raised alone would answer the others' collectives with those of its next call.
+    communicates = shares_key or is_reduced or split.totals or _moves_data(call, split, cuts)
+    may_refuse = call.check and not (tensors[0].is_meta or torch_is_recording())
+    groups = mesh.get_all_groups() if communicates and may_refuse else []
+    if out is not None and list(out.placements) == placements[0] and not groups:
         apply_locally(piece.changed(out=out.detach().to_local()))
         torch.autograd.graph.increment_version(out)
         return [out]
-    parts = apply_locally(piece)
+    with raising_together(groups):
+        parts = apply_locally(piece)
     if split.merge and is_reduced:
         triples = zip(parts, split.results, specs, strict=True)
         parts = list(

@@ -95,6 +95,11 @@ class _Tensors(Kind):
     is_foreign = True
     address = staticmethod(torch.Tensor.data_ptr)
 
+    @staticmethod
+    def fresh_seed() -> int:
+        """From the CPU's generator for any device: that needs no launch, and checkpointing always rewinds it."""
+        return int(torch.randint(2**63 - 1, (), device="cpu").item())
+
     def fields(self, array: Any) -> tuple[Any, ...]:
         try:
             address = array.data_ptr()

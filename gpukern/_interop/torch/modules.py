@@ -1,6 +1,6 @@
 """The parameters of a `torch.nn.Module`, under the names that they have without its wrappers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -28,3 +28,14 @@ def named_tensors(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
                     raise TypeError(f"{prefix}{name} is flattened by FSDP1: use fully_shard, or initialize it first")
                 found.setdefault(id(tensor), (prefix + name, tensor))
     return dict(parameters.values()), dict(buffers.values())
+
+
+def may_be_buffers(named: Mapping[Any, Any]) -> set[Any]:
+    """If this is a `state_dict()` or a copy of one, the names of its tensors that are not surely parameters."""
+    plain = {
+        name
+        for name, value in named.items()
+        if isinstance(value, torch.Tensor) and not (isinstance(value, torch.nn.Parameter) or value.requires_grad)
+    }
+    is_state = hasattr(named, "_metadata") or any(str(name).endswith(".weight") for name in plain)
+    return plain if is_state else set()

@@ -111,6 +111,8 @@ def _under_vmap(op: Op, info: Any, dims: Any, like: Any, read: Tensors, symbols:
     call = _decoded(op, moved, (), symbols, text)
     mapped = {id(tensor) for tensor, dim in zip(moved, dims[1], strict=True) if dim is not None}
     names = [name for name, value in call.arrays.items() if id(value) in mapped]
+    if info.randomness == "same" and call.stream is not None:
+        names.append(batching.SAME_NOISE)
     results = _dispatch(batching.mapped(call, info.batch_size, names), like.new_empty(0))
     return results, [0] * len(results)
 
