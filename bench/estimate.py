@@ -1,4 +1,4 @@
-"""Writes the table of docs/kernels.md: each streaming kernel's estimated share of an H100's copy bandwidth.
+"""Writes a table of docs/kernels.md: each streaming kernel's estimated share of an H100's copy bandwidth.
 
 It needs no GPU. A row of the benchmark runs on the emulator, to show which kernel it launches. NVRTC compiles that for
 sm_90, and schedule.py runs its loop.
@@ -25,7 +25,7 @@ from .rows import Row, rows
 from .tables import table
 
 PAGE = ROOT / "docs/kernels.md"
-START, END = "<!-- bench/estimate.py writes this table. -->", "<!-- The table ends here. -->"
+END = "<!-- The table ends here. -->"
 # The start of a row's name, and the kernel that does its work.
 KERNELS = {
     "stochastic_round to bfloat16": "stochastic_round",
@@ -39,6 +39,7 @@ KERNELS = {
     "uniform": "sample",
     "normal": "sample",
     "histogram, 2^28 normal": "histogram",
+    "Histogram.update, 2^28 normal": "tally",
     "discretize_gradients": "discretize",
 }
 DIVISOR = 2**12
@@ -88,6 +89,13 @@ def estimate(row: Row, kernel: str) -> list[str]:
     return [registers, f"{len(turn) / sass.streamed_bytes(turn):.1f}", " to ".join(shares)]
 
 
+def write_table(writer: str, text: str) -> None:
+    start = f"<!-- bench/{writer} writes this table. -->"
+    before, rest = PAGE.read_text().split(start)
+    PAGE.write_text(f"{before}{start}\n\n{text}\n{END}{rest.split(END, 1)[1]}")
+    print(text)
+
+
 def main() -> None:
     argparse.ArgumentParser(prog="python -m bench.estimate", description=__doc__).parse_args()
     emulator.register()
@@ -95,10 +103,7 @@ def main() -> None:
     for start, kernel in KERNELS.items():
         row = next(row for row in every if row.name.startswith(start))
         lines.append([row.name, *estimate(row, kernel)])
-    text = table(["Work", "Registers", "Instructions a byte", "Estimate, of copy"], lines)
-    before, rest = PAGE.read_text().split(START)
-    PAGE.write_text(f"{before}{START}\n\n{text}\n{END}{rest.split(END)[1]}")
-    print(text)
+    write_table("estimate.py", table(["Work", "Registers", "Instructions a byte", "Estimate, of copy"], lines))
 
 
 if __name__ == "__main__":
