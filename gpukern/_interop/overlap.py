@@ -1,5 +1,6 @@
 """Whether the arrays that a call writes share memory with its others. This depends on addresses, so each call asks."""
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -59,6 +60,8 @@ def _written_apart(arrays: Sequence[Argument]) -> Callable[..., None]:
     lows, highs = np.array(list(map(_extent, arrays))).T
     is_written, pack = np.array([array.is_written for array in arrays]), struct.Struct(f"{len(arrays)}q").pack
 
+    # An optimizer's arrays mostly stay where they are.
+    @functools.lru_cache(maxsize=1)
     def check(*given: int) -> None:
         addresses = np.frombuffer(pack(*given), np.int64)
         order = (addresses + lows).argsort(kind="stable")

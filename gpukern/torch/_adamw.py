@@ -106,19 +106,22 @@ def _set_up_state(name: str, param: Any, state: State, group: Group) -> None:
 
 def _settings(groups: list[Group]) -> tuple[list[Settings], list[int]]:
     """The distinct settings, and which each group has. Groups that differ only in `lr` are checked once."""
-    distinct: dict[tuple[Any, ...], int] = {}
-    settings, chosen = list[Settings](), []
     for group in groups:
-        given = _OPTIONS(group), group.get("amsgrad"), group.get("decoupled_weight_decay")
-        lr, index = group["lr"], distinct.setdefault(given, len(distinct))
-        if index == len(settings) or not (type(lr) is float and 0 <= lr < math.inf):
+        is_usual = type(lr := group["lr"]) is float and 0.0 <= lr < math.inf
+        if not is_usual or group.get("amsgrad") or not group.get("decoupled_weight_decay", True):
             _check_options(group)
-        if index == len(settings):
-            constants = checked_constants(group["betas"], group["eps"], group["weight_decay"])
-            sign = -1.0 if group["maximize"] else 1.0
-            settings.append(Settings((*constants, sign), group["seed"], group["state_dtype"]))
-        chosen.append(index)
-    return settings, chosen
+    options = list(map(_OPTIONS, groups))
+    if options and options.count(options[0]) == len(options):
+        return [_checked_settings(groups[0])], [0] * len(groups)
+    distinct = dict(zip(options, groups, strict=True))
+    numbers = {own: number for number, own in enumerate(distinct)}
+    return list(map(_checked_settings, distinct.values())), [numbers[own] for own in options]
+
+
+def _checked_settings(group: Group) -> Settings:
+    _check_options(group)
+    constants = checked_constants(group["betas"], group["eps"], group["weight_decay"])
+    return Settings((*constants, -1.0 if group["maximize"] else 1.0), group["seed"], group["state_dtype"])
 
 
 def _use_own_shards(members: Members) -> None:
@@ -220,8 +223,10 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         """`chosen` has the settings of each group. Every step does this for every parameter, so it checks nothing."""
         groups, states = self.param_groups, self.state
         params = [param for group in groups for param in group["params"]]
-        owners = [number for number, group in enumerate(groups) for _ in group["params"]]
-        lrs, settings = [groups[owner]["lr"] for owner in owners], [chosen[owner] for owner in owners]
+        lrs = [group["lr"] for group in groups for _ in group["params"]]
+        settings = [0] * len(params)
+        if any(chosen):
+            settings = [own for own, group in zip(chosen, groups, strict=True) for _ in group["params"]]
         places, grads = list(range(len(params))), [param.grad for param in params]
         members = Members(places, params, grads, list(map(states.get, params)), lrs, settings, [None] * len(params))
         if type(None) in map(type, grads):

@@ -100,6 +100,24 @@ def test_tensors_that_move_between_steps_are_followed(backend):
     assert not torch.equal(old, params[0])
 
 
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.float, lambda grad: grad.T.contiguous().T, torch._neg_view, lambda grad: grad[:1]]
+)
+def test_a_long_list_that_differs_from_the_last_in_one_tensor(backend, change):
+    def run(count):
+        params, m, v = ([torch.ones(4, 4, dtype=torch.bfloat16) for _ in range(count)] for _ in range(3))
+        grads = [torch.arange(16.0).view(4, 4).bfloat16() for _ in range(count)]
+        gk.rounding.adamw_step(params, grads, m, v, step=1, lr=0.5, rng=0)
+        grads[1] = change(grads[1])
+        try:
+            gk.rounding.adamw_step(params, grads, m, v, step=2, lr=0.5, rng=0)
+        except (TypeError, ValueError) as error:
+            return str(error)
+        return m[1].tolist()
+
+    assert run(12) == run(2)
+
+
 def test_a_parameter_that_is_replaced_over_the_same_memory_is_followed(backend):
     expected, optimizer = take_steps(AdamW(parameters(), 0.01), range(2)), AdamW(parameters(), 0.01)
     old = take_steps(optimizer, [0])[0]

@@ -18,6 +18,7 @@ from ...backends.cuda import runtime
 from ...backends.interface import NO_WAIT_IN_A_GRAPH, Backend
 from ..kinds import KINDS, Kind, Layout
 from ..signature import finder
+from .long_lists import remembered
 
 # The subclasses through which PyTorch itself traces, or waits for a collective.
 _PYTORCHS_OWN = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
@@ -90,6 +91,18 @@ class _DenseTensors(tuple[Any, ...]):
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return ((TENSORS, outline, dense_strides(outline[1], 1), None) for outline in super().__iter__())
 
+    @functools.cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def _dense_tensors(tensors: Sequence[Any]) -> _DenseTensors | None:
+    is_plain = all(map(torch.Tensor.is_contiguous, tensors)) and not any(map(torch.Tensor.is_neg, tensors))
+    return _DenseTensors(map(_OUTLINE, tensors)) if is_plain else None
+
 
 class _Tensors(Kind):
     is_foreign = True
@@ -113,13 +126,9 @@ class _Tensors(Kind):
         """An optimizer has thousands, so the usual ones are read with no Python for each."""
         with contextlib.suppress(RuntimeError):
             addresses = list(map(self.address, arrays))
-            if (
-                min(addresses) > _SURELY_ALLOCATED
-                and not functools.reduce(operator.or_, addresses) & 7
-                and all(map(torch.Tensor.is_contiguous, arrays))
-                and not any(map(torch.Tensor.is_neg, arrays))
-            ):
-                return _DenseTensors(map(_OUTLINE, arrays))
+            is_usual = min(addresses) > _SURELY_ALLOCATED and not functools.reduce(operator.or_, addresses) & 7
+            if is_usual and (dense := remembered(_dense_tensors, arrays)) is not None:
+                return dense
         return tuple(map(self.fields, arrays))
 
     def layout(self, name: str, fields: tuple[Any, ...]) -> Layout:
