@@ -78,9 +78,15 @@ class Op:
     check_numbers: Callable[[Args, dict[str, Any]], None] | None = None
     # The inputs that it writes. It then has no results.
     mutates: tuple[str, ...] = ()
-    # gradient(call, results, cotangents): a gradient for each input by name, of any shape that it broadcasts to.
-    # It works on the caller's kind of array, through `apply` and arithmetic.
+    # gradient(call, results, cotangents): a gradient for each input in `call.wanted`, of any shape that it broadcasts
+    # to. It works on the caller's kind of array, through `apply` and arithmetic. A gradient that is missing is refused
+    # when a cotangent reaches a result.
     gradient: Callable[["Call", Sequence[Any], Sequence[Any]], dict[str, Any]] | None = None
+    # keep(call): the arrays that `gradient` finds in `call.arrays`. It then gets no results. By default it gets all.
+    keep: Callable[["Call"], dict[str, Any]] | None = None
+    # Scales and thresholds, which no gradient passes: inputs by name, and results by place.
+    constant_inputs: tuple[str, ...] = ()
+    constant_results: tuple[int, ...] = ()
     # Whether `out` may be an input itself.
     in_place: bool = True
     # Its results feed other operations, so they keep 64 bits where a library would narrow them.
@@ -115,6 +121,8 @@ class Call:
     piece: Shape | None = None
     # For each vmap around it, from the outside in: its length, and the arrays that have a leading axis for it.
     batch: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    # In a backward pass, the inputs whose gradients are needed.
+    wanted: tuple[str, ...] = ()
 
     def changed(self, **fields: Any) -> "Call":
         return dataclasses.replace(self, **fields)

@@ -1,7 +1,9 @@
 """Whether PyTorch or JAX is recording or repeating the current call. This imports neither."""
 
 import sys
+from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 
 def under_dynamo() -> bool:
@@ -33,6 +35,19 @@ def torch_is_watching() -> bool:
         or torch._is_tracing()
         or (torch._len_torch_function_stack() and sys.modules["torch._ops"]._len_torch_dispatch_stack_pre_dispatch())
     )
+
+
+def torch_may_differentiate(arrays: dict[str, Any], names: Sequence[str], out: Any) -> bool:
+    """Whether autograd may have to see a call with these arrays. It is quick, and PyTorch must be loaded."""
+    if not names:
+        return False
+    torch = sys.modules["torch"]
+    for name in names:
+        if getattr(arrays[name], "requires_grad", False) and torch.is_grad_enabled():
+            return True
+    if out is not None and getattr(out, "requires_grad", False) and torch.is_grad_enabled():
+        return True
+    return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
 def torch_is_recording() -> bool:

@@ -14,7 +14,7 @@ from .._core.dtypes import DType, DTypeSet
 from .._core.keys import Generator, Key, Rng, may_be_unseeded
 from .._core.operation import KEY_STEP, Call, Input, Op, Spec
 from .._core.shards import Offset
-from .._core.tracing import is_symbolic, torch_has_modes, torch_is_recording, torch_is_watching
+from .._core.tracing import is_symbolic, torch_has_modes, torch_is_recording, torch_is_watching, torch_may_differentiate
 from ..backends import HOST, owner_of
 from ..backends.interface import Array
 from . import cache, eager, kinds
@@ -65,7 +65,8 @@ def apply(
 ) -> list[Any]:
     """The results of `op`, as the kind of array that came in. `arrays` has each of its inputs, and is consumed.
 
-    `stream` names the random stream, and `differentiable` asks PyTorch's autograd to follow the op's `gradient`.
+    `stream` names the random stream, and `differentiable` lets PyTorch's autograd follow the op's `gradient`. Without
+    it, a cotangent that reaches the result raises.
     """
     if type(rng) is Key and type(rng.step) is not int and stream is not None:
         arrays[KEY_STEP] = rng.step
@@ -77,7 +78,9 @@ def apply(
         except TypeError:
             # A length that PyTorch is tracing has no hash.
             prepared = None
-        if prepared and not (prepared.is_foreign and (differentiable or torch_is_watching())):
+        if prepared and not (
+            prepared.is_foreign and (torch_is_watching() or torch_may_differentiate(arrays, prepared.sources, out))
+        ):
             return prepared.run(arrays, outs, rng, stream, offset, full_shape)
     call = Call(op, arrays, static, rng, stream, offset, full_shape, out, arguments.flag("check", check))
     return _adapter_of_call(call).apply(call, differentiable)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._core.derivatives import varying_results
 from .._core.dtypes import FLOAT8S, bytes_of
 from .._core.keys import Rng, key_fields, stream_tag
 from .._core.operation import Args
@@ -21,6 +22,8 @@ class Prepared:
         # Another library may have to see the call, as PyTorch's tracers and its autograd do.
         self.is_foreign = any(array.layout.kind.is_foreign for array in described.arrays)
         self.fresh_seed = kind.fresh_seed
+        # The inputs through which autograd could reach a result.
+        self.sources = tuple(described.op.inputs) if varying_results(described.op, described.results) else ()
         self.options = {**described.static, "check": described.check, "piece": described.piece, "found": None}
         self.check_numbers = described.op.check_numbers if described.numbers else None
         self.overlap = overlap_check(described.located, described.op.in_place)

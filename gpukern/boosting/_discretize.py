@@ -101,7 +101,7 @@ def _largest(*maxima: Any) -> list[Any]:
 _INPUTS = {"gradients": ARRAY, "hessians": ARRAY} | {
     name: Input(number=float, optional=True, label=label) for name, label in _LIMITS.items()
 }
-DISCRETIZE = Op("discretize_gradients", _INPUTS, _infer, _run, _split, _check, _check_numbers)
+DISCRETIZE = Op("discretize_gradients", _INPUTS, _infer, _run, _split, _check, _check_numbers, constant_results=(1, 2))
 MAXIMA = Op(
     "gradient_maxima",
     _INPUTS,
@@ -110,6 +110,7 @@ MAXIMA = Op(
     Reduce("gradients", "hessians", merge=_largest),
     _check,
     _check_numbers,
+    constant_results=(0, 1),
     exact=True,
 )
 

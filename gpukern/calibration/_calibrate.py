@@ -52,7 +52,7 @@ def _run(backend: Computer, results: list[Array], args: Args, stream: None, orig
         memory.assign(thresholds[first : first + step], found)
 
 
-CALIBRATE = Op("calibrate", {"x": ARRAY}, _infer, _run, Reduce("x", through=(TALLY, _finish)))
+CALIBRATE = Op("calibrate", {"x": ARRAY}, _infer, _run, Reduce("x", through=(TALLY, _finish)), constant_results=(0,))
 
 
 @traceable

@@ -59,7 +59,7 @@ def _refuse(counts: Array, edges: Array, row: int, leading: Shape) -> NoReturn:
 
 
 ENTROPY_THRESHOLD, ENTROPY_CURVE = (
-    Op(name, {"counts": ARRAY, "edges": ARRAY}, _infer, _run, Rows("counts", "edges"))
+    Op(name, {"counts": ARRAY, "edges": ARRAY}, _infer, _run, Rows("counts", "edges"), constant_results=(0,))
     for name in ("entropy_threshold", "entropy_curve")
 )
 

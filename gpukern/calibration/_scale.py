@@ -27,7 +27,7 @@ def _run(backend: Computer, results: list[Array], args: Args, stream: None, orig
     backend.elementwise("calibration/scale", results[0], stream, origin, threshold=args.threshold, largest=args.largest)
 
 
-SCALE = Op("scale", {"threshold": ARRAY}, _infer, _run, Elementwise("threshold"), _check)
+SCALE = Op("scale", {"threshold": ARRAY}, _infer, _run, Elementwise("threshold"), _check, constant_results=(0,))
 
 
 @traceable

@@ -74,13 +74,16 @@ def _run_thresholds(backend: Computer, results: list[Array], args: Args, stream:
     results[0] = thresholds.reshape(results[0].shape)
 
 
-TALLY = Op("tally", {"x": ARRAY}, _infer_tally, _run_tally, Reduce("x", merge=_merge), exact=True)
+TALLY = Op(
+    "tally", {"x": ARRAY}, _infer_tally, _run_tally, Reduce("x", merge=_merge), constant_results=(1,), exact=True
+)
 MERGE_TALLIES = Op(
     "merge_tallies",
     _TALLY,
     lambda args: [Spec(args.counts.shape[1:], INT64), Spec(args.extremes.shape[1:], FLOAT64)],
     _run_merge,
     uncut,
+    constant_results=(1,),
     exact=True,
 )
 THRESHOLDS = Op(
@@ -90,6 +93,7 @@ THRESHOLDS = Op(
     lambda args: [Spec(() if args.one else args.counts.shape[:-1], FLOAT64, scalar=True)],
     _run_thresholds,
     Rows("counts", "extremes"),
+    constant_results=(0,),
 )
 
 
@@ -116,7 +120,9 @@ def _infer_add(args: Args) -> list[Spec]:
 
 # A histogram's tally, if it has one, and either the values `x` or another tally.
 _ADDED = dict.fromkeys(("x", "more_counts", "more_extremes", *_TALLY), _OPTIONAL)
-ADD_TO_TALLY = Op("add_to_tally", _ADDED, _infer_add, _run_add, uncut, _parts, exact=True, traced=False)
+ADD_TO_TALLY = Op(
+    "add_to_tally", _ADDED, _infer_add, _run_add, uncut, _parts, constant_results=(1,), exact=True, traced=False
+)
 ADD_IN_PLACE = Op(
     "add_to_tally_in_place", _ADDED, lambda _: [], _run_add, uncut, _parts, mutates=tuple(_TALLY), traced=False
 )

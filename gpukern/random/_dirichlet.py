@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
+from .._core.derivatives import inputs_only
 from .._core.keys import Rng
 from .._core.operation import ARRAY, Args, Call, Op, Spec
 from .._core.shapes import as_matrix, rows_of
@@ -12,7 +13,7 @@ from .._core.shards import Shard
 from .._core.splits import Rows
 from .._interop import apply, traceable
 from ..backends.interface import Array, Computer, Stream
-from ._gradients import no_second_derivative, unrounded, with_same_noise
+from ._gradients import LEAST_FLOAT16_SHARE, nan_at_zero, raised, require_positive, unrounded, with_same_noise
 from ._laws import float_dtypes
 from ._weights import require_weights
 
@@ -38,12 +39,11 @@ def _run_slopes(backend: Computer, results: list[Array], args: Args, stream: Str
 
 
 def _gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
-    if call.static["log"]:
-        shares, by_log = with_same_noise(call, call.op, log=False, result=call.static["precision"])[0], cotangents[0]
-    else:
-        shares = unrounded(call, results)
-        by_log = cotangents[0] * shares
-    return {"alpha": (by_log - shares * by_log.sum(-1)[..., None]) * with_same_noise(call, DIRICHLET_SLOPES)[0]}
+    shares, by_log = unrounded(call, call.op, log=False), cotangents[0]
+    if not call.static["log"]:
+        by_log = by_log * raised(call, shares, LEAST_FLOAT16_SHARE, ("alpha",), lambda own: 1 / own.sum(-1)[..., None])
+    (slopes,) = with_same_noise(call, DIRICHLET_SLOPES, positive=("alpha",))
+    return {"alpha": (by_log - shares * by_log.sum(-1)[..., None]) * nan_at_zero(call, slopes, call.arrays["alpha"])}
 
 
 _SPLIT = Rows("alpha", shape=_rows, positions_each=lambda args: args.alpha.shape[-1])
@@ -55,6 +55,7 @@ DIRICHLET = Op(
     _SPLIT,
     lambda backend, args: require_weights(backend, "alpha", args.alpha),
     gradient=_gradient,
+    keep=inputs_only,
 )
 DIRICHLET_SLOPES = Op(
     "dirichlet_slopes",
@@ -62,7 +63,7 @@ DIRICHLET_SLOPES = Op(
     lambda args: [Spec((*_rows(args), args.alpha.shape[-1]), args.precision)],
     _run_slopes,
     _SPLIT,
-    gradient=no_second_derivative,
+    require_positive,
 )
 
 

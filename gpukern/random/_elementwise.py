@@ -4,21 +4,31 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.derivatives import inputs_only
 from .._core.dtypes import FLOAT32, INT64, WITHIN_INT64
 from .._core.keys import Rng
 from .._core.operation import Input, Op
 from .._core.shards import Offset
 from .._interop import apply, is_array, traceable
 from ..backends.interface import Array, LawName
-from ._gradients import GAMMA_SLOPES, beta_gradient, gamma_gradient
+from ._gradients import (
+    GAMMA_SLOPES,
+    beta_gradient,
+    gamma_gradient,
+    normal_gradient,
+    truncated_normal_gradient,
+    uniform_gradient,
+)
 from ._laws import dtype_of, float_dtypes, law_options, sampler
 
 INTEGERS = sampler("integers", "low", "high", kind=Input(WITHIN_INT64, number=int, broadcasts=True))
-UNIFORM = sampler("uniform", "low", "high")
-NORMAL = sampler("normal", "loc", "scale")
-TRUNCATED_NORMAL = sampler("truncated_normal", "lower", "upper", "loc", "scale")
-GAMMA = sampler("gamma", "shape", "scale", gradient=gamma_gradient)
-BETA = sampler("beta", "a", "b", gradient=beta_gradient)
+UNIFORM = sampler("uniform", "low", "high", gradient=uniform_gradient, keep=inputs_only)
+NORMAL = sampler("normal", "loc", "scale", gradient=normal_gradient, keep=inputs_only)
+TRUNCATED_NORMAL = sampler(
+    "truncated_normal", "lower", "upper", "loc", "scale", gradient=truncated_normal_gradient, keep=inputs_only
+)
+GAMMA = sampler("gamma", "shape", "scale", gradient=gamma_gradient, keep=inputs_only)
+BETA = sampler("beta", "a", "b", gradient=beta_gradient, keep=inputs_only)
 
 
 def _sample_floats(
@@ -45,7 +55,7 @@ def _sample_floats(
         full_shape=full_shape,
         out=out,
         check=check,
-        differentiable=differentiable,
+        differentiable=arguments.flag("differentiable", differentiable),
     )[0]
 
 
@@ -107,16 +117,19 @@ def uniform(
     full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
+    differentiable: bool = False,
 ) -> Array:
     """Uniform in [low, high). It never returns `high` or anything below `low`, in any dtype.
 
-    The unit variate has 24 bits, or 53 in float64.
+    The unit variate has 24 bits, or 53 in float64. `differentiable` is as in `normal`.
 
     >>> float(gk.random.uniform(size=10_000, dtype="bfloat16", rng=0).astype("float32").max())
     0.99609375
     """
     parameters = {"low": low, "high": high}
-    return _sample_floats(UNIFORM, "Uniform", parameters, size, dtype, rng, offset, full_shape, out, check)
+    return _sample_floats(
+        UNIFORM, "Uniform", parameters, size, dtype, rng, offset, full_shape, out, check, differentiable
+    )
 
 
 @traceable
@@ -131,17 +144,22 @@ def normal(
     full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
+    differentiable: bool = False,
 ) -> Array:
     """Normal with mean `loc` and deviation `scale`, by the method of Box and Muller.
 
     The tails end at 6.66 deviations, or 9.42 in float64.
+
+    With `differentiable`, and always under `jax.grad`, a draw has its reparameterization gradient.
 
     >>> x = gk.random.normal(10.0, 2.0, 100_000, rng=0)
     >>> round(float(x.mean()), 1), round(float(x.std()), 1)
     (10.0, 2.0)
     """
     parameters = {"loc": loc, "scale": scale}
-    return _sample_floats(NORMAL, "Normal", parameters, size, dtype, rng, offset, full_shape, out, check)
+    return _sample_floats(
+        NORMAL, "Normal", parameters, size, dtype, rng, offset, full_shape, out, check, differentiable
+    )
 
 
 @traceable
@@ -158,12 +176,14 @@ def truncated_normal(
     full_shape: Size | None = None,
     out: Array | None = None,
     check: bool = True,
+    differentiable: bool = False,
 ) -> Array:
     """A normal between loc + `lower` x scale and loc + `upper` x scale. A bound may be infinite.
 
     It is exact however far out or narrow the bounds are. It takes about two attempts on average at worst, or
     up to 97 where most of the mass would round to outside the bounds.
-    No rounded value lies outside the bounds, and none piles up at them.
+    No rounded value lies outside the bounds, and none piles up at them. `differentiable` is as in `normal`, for `loc`
+    and `scale`.
 
     >>> x = gk.random.truncated_normal(8.0, 9.0, size=100_000, rng=0)
     >>> bool(x.min() >= 8), round(float(x.mean()), 2)
@@ -171,7 +191,17 @@ def truncated_normal(
     """
     parameters = {"lower": lower, "upper": upper, "loc": loc, "scale": scale}
     return _sample_floats(
-        TRUNCATED_NORMAL, "TruncatedNormal", parameters, size, dtype, rng, offset, full_shape, out, check
+        TRUNCATED_NORMAL,
+        "TruncatedNormal",
+        parameters,
+        size,
+        dtype,
+        rng,
+        offset,
+        full_shape,
+        out,
+        check,
+        differentiable,
     )
 
 
@@ -204,7 +234,6 @@ def gamma(
     """
     law: LawName = "LogGamma" if arguments.flag("log", log) else "Gamma"
     parameters = {"shape": shape, "scale": scale}
-    differentiable = arguments.flag("differentiable", differentiable)
     return _sample_floats(GAMMA, law, parameters, size, dtype, rng, offset, full_shape, out, check, differentiable)
 
 
@@ -259,7 +288,6 @@ def beta(
     (0.25, 0)
     """
     parameters = {"a": a, "b": b}
-    differentiable = arguments.flag("differentiable", differentiable)
     return _sample_floats(BETA, "Beta", parameters, size, dtype, rng, offset, full_shape, out, check, differentiable)
 
 
@@ -267,5 +295,5 @@ def beta(
 def beta_to_be_lowered(a: Any, b: Any, size: Size, *, dtype: Any, **call: Any) -> Array:
     """`beta`, with the gradient for a caller that lowers each draw of 1 to the number below."""
     parameters = {"a": a, "b": b}
-    static = law_options("Beta", size, None, float_dtypes(dtype, None, parameters)) | {"lowered": True}
+    static = law_options("Beta", size, None, float_dtypes(dtype, None, parameters)) | {"floored": True}
     return apply(BETA, parameters, static, stream=(BETA.name,), **call)[0]

@@ -1,26 +1,38 @@
-"""Implicit reparameterization gradients of gamma and beta draws (Figurnov, Mohamed and Mnih, 2018).
+"""Reparameterization gradients. Those of gamma and beta draws are implicit (Figurnov, Mohamed and Mnih, 2018).
 
-Each is the chain rule over the slopes of its gamma draws, d ln(draw) / d shape. An operation that gives the slopes
-takes all the inputs of the one that drew, so that vmap and sharding give both the same noise.
-_dirichlet.py does likewise.
+Each of these two is the chain rule over the slopes of its gamma draws, d ln(draw) / d shape. No gradient keeps a draw:
+it is made again. An operation that serves a gradient takes all the inputs of the one that drew, so that vmap and
+sharding give both the same noise. _dirichlet.py does likewise.
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NoReturn
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
+import ml_dtypes
 
+from .._core import arguments
+from .._core.data_checks import require_within
+from .._core.dtypes import FLOAT16
 from .._core.keys import Key
 from .._core.operation import KEY_STEP, Args, Call, Op, Spec
 from .._interop import apply, of_one_library
-from ..backends.interface import Array, Computer, Origin, Stream
+from ..backends.interface import Array, Computer, Law, Origin, Stream
 from ._laws import law_shape, sampler
 
+# The share of a draw's gradient by which its floor may be wrong. See `floor_is_harmless`.
+FLOOR_BIAS = 1 / 32
+# What a float16 share is raised to. A gamma draw is raised to the least normal number.
+LEAST_FLOAT16_SHARE = 2.0**-24
 
-def no_second_derivative(*_: Any) -> NoReturn:
-    """The gradient of slopes. With none, JAX would take them for constants, and give a wrong second derivative."""
-    raise NotImplementedError("draws of gamma, beta and dirichlet have no second derivatives")
+
+def require_positive(backend: Computer, args: Args) -> None:
+    """The `check` of an operation that serves a gradient. A parameter of 0 is a valid one for a draw."""
+    for name in args.positive:
+        rule = "be positive for a draw to have a gradient in it (detach it, or clamp it above 0)"
+        require_within(backend, name, getattr(args, name), sys.float_info.min, math.inf, rule)
 
 
 def _slopes_op(name: str, parameters: tuple[str, str], shapes: int) -> Op:
@@ -33,45 +45,114 @@ def _slopes_op(name: str, parameters: tuple[str, str], shapes: int) -> Op:
     def infer(args: Args) -> list[Spec]:
         return [Spec(law_shape(args, parameters), args.precision)] * shapes
 
-    return dataclasses.replace(sampler(name, *parameters), infer=infer, run=run, gradient=no_second_derivative)
+    return dataclasses.replace(sampler(name, *parameters), infer=infer, run=run)
+
+
+def _unit_draws_op(name: str, *parameters: str) -> Op:
+    """The draws of a law with the parameters 0 and 1, whatever the call's own are."""
+
+    def run(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+        backend.sample(results[0], Law(args.law, (0.0, 1.0), args.result, args.precision), stream, origin)
+
+    return dataclasses.replace(sampler(name, *parameters), run=run, constant_results=(0,))
 
 
 GAMMA_SLOPES = _slopes_op("gamma_slopes", ("shape", "scale"), 1)
 BETA_SLOPES = _slopes_op("beta_slopes", ("a", "b"), 2)
+_CHECKED_GAMMA_SLOPES = dataclasses.replace(GAMMA_SLOPES, name="checked_gamma_slopes", check=require_positive)
+_CHECKED_GAMMA = dataclasses.replace(sampler("gamma_gradient", "shape", "scale"), check=require_positive)
+_UNIT_NORMAL = _unit_draws_op("normal_slopes", "loc", "scale")
+_UNIT_UNIFORM = _unit_draws_op("uniform_slopes", "low", "high")
 
 
 def with_same_noise(call: Call, op: Op, **static: Any) -> list[Any]:
+    """It is checked only for the parameters that `positive` names, and only if the call was."""
     arrays, key = call.arrays.copy(), call.rng
     if KEY_STEP in arrays and isinstance(key, Key):
         key = Key(key.seed, arrays.pop(KEY_STEP), key.name)
     place: dict[str, Any] = {"offset": call.offset, "full_shape": call.full_shape}
-    return apply(op, arrays, call.static | static, rng=key, stream=call.stream, check=False, **place)
+    check = call.check and bool(static.get("positive"))
+    return apply(op, arrays, call.static | static, rng=key, stream=call.stream, check=check, **place)
 
 
-def unrounded(call: Call, results: Sequence[Any]) -> Any:
-    """The draws in the working precision. The floor of a 16-bit draw would outweigh the true gradient of a tiny one."""
-    if call.static["result"].itemsize > 2:
-        return results[0]
-    return with_same_noise(call, call.op, result=call.static["precision"])[0]
+def unrounded(call: Call, op: Op, **static: Any) -> Any:
+    """The draws again, in the working precision."""
+    return with_same_noise(call, op, result=call.static["precision"], **static)[0]
+
+
+def nan_at_zero(call: Call, slopes: Any, parameter: Any) -> Any:
+    """What an unchecked call gives where a checked one raises. The slope is 0 there."""
+    return slopes if call.check else slopes / (parameter != 0)
+
+
+def floor_is_harmless(floor: float, shape: Any, mean_slope: Any) -> Any:
+    """Whether a draw that was raised to `floor` may pass for the true one in a gradient.
+
+    A logarithm of the draw divides its cotangent by the floor, and is right only if the floor is multiplied back.
+    That adds about floor / shape**2 to the gradient of the mean draw, whose true value is `mean_slope`.
+    """
+    return shape * shape * mean_slope * FLOOR_BIAS >= floor
+
+
+def raised(call: Call, draws: Any, floor: float, names: Sequence[str], mean_slope: Callable[..., Any]) -> Any:
+    """Unrounded draws, raised to the `floor` of a float16 result where that is harmless or the call is `floored`."""
+    if call.static["result"] != FLOAT16:
+        return draws
+    is_raised = draws < floor
+    if not call.static.get("floored"):
+        parameters = [call.arrays[name] for name in names]
+        if not all(arguments.is_number(own) or of_one_library(own, draws) for own in parameters):
+            return draws
+        # The sums bring float16 parameters to the working precision.
+        wide = [own + 0 * is_raised * draws for own in parameters]
+        is_raised = is_raised & floor_is_harmless(floor, wide[0], mean_slope(*wide))
+    return draws * ~is_raised + floor * is_raised
+
+
+def uniform_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
+    unit = unrounded(call, _UNIT_UNIFORM)
+    return {"low": cotangents[0] * (1 - unit), "high": cotangents[0] * unit}
+
+
+def normal_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
+    found = {"loc": cotangents[0]}
+    if "scale" in call.wanted:
+        found["scale"] = cotangents[0] * unrounded(call, _UNIT_NORMAL)
+    return found
+
+
+def truncated_normal_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
+    """The bounds have none."""
+    found, loc = {"loc": cotangents[0]}, call.arrays["loc"]
+    if "scale" in call.wanted and (arguments.is_number(loc) or of_one_library(loc, cotangents[0])):
+        # Which attempt is accepted depends on the result's dtype, so these draws are rounded.
+        found["scale"] = cotangents[0] * ((with_same_noise(call, call.op)[0] - loc) / call.arrays["scale"])
+    return found
 
 
 def gamma_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
     # The slope is that of the true draw even where the result was raised to its floor, so a logarithm that is taken
     # of the result has the right gradient too.
-    by_log = cotangents[0] if call.static["law"] == "LogGamma" else cotangents[0] * unrounded(call, results)
-    found = {}
-    if of_one_library(call.arrays["shape"], by_log):
-        found["shape"] = by_log * with_same_noise(call, GAMMA_SLOPES)[0]
-    if of_one_library(call.arrays["scale"], by_log):
+    by_log, found = cotangents[0], {}
+    if call.static["law"] == "Gamma":
+        draws = unrounded(call, _CHECKED_GAMMA, positive=("scale",) if "scale" in call.wanted else ())
+        floor = float(ml_dtypes.finfo(FLOAT16).smallest_normal)
+        by_log = by_log * raised(call, draws, floor, ("shape", "scale"), lambda shape, scale: scale)
+    if "shape" in call.wanted:
+        (slopes,) = with_same_noise(call, _CHECKED_GAMMA_SLOPES, positive=("shape",))
+        found["shape"] = by_log * nan_at_zero(call, slopes, call.arrays["shape"])
+    if "scale" in call.wanted:
         found["scale"] = by_log / call.arrays["scale"]
     return found
 
 
 def beta_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
-    share, (of_a, of_b) = unrounded(call, results), with_same_noise(call, BETA_SLOPES)
+    share, (of_a, of_b) = unrounded(call, call.op), with_same_noise(call, BETA_SLOPES)
     rest = 1 - share
-    if call.static.get("lowered"):
-        # The cotangent of ln(1 - x) was divided by this gap, so multiplying by it leaves the true draw's gradient.
-        rest = rest + (rest == 0) * float(np.finfo(call.static["precision"]).epsneg)
+    if call.static.get("floored"):
+        # The cotangent of ln(1 - x) was divided by the gap that the caller sees, which is at least one last place.
+        rest = 1 - with_same_noise(call, call.op)[0] if call.static["result"].itemsize == 2 else rest
+        rest = rest + (rest == 0) * float(ml_dtypes.finfo(call.static["result"]).epsneg)
+    share = raised(call, share, LEAST_FLOAT16_SHARE, ("a", "b"), lambda a, b: b / (a + b) ** 2)
     by_logit = cotangents[0] * share * rest
     return {"a": by_logit * of_a, "b": -by_logit * of_b}

@@ -154,6 +154,8 @@ QUANTIZE_BLOCKS = Op(
     _split_quantize,
     _check_global_scale,
     _check_number,
+    constant_inputs=("global_scale",),
+    constant_results=(1, 2),
 )
 GLOBAL_SCALE = Op(
     "nvfp4_global_scale",
@@ -161,6 +163,7 @@ GLOBAL_SCALE = Op(
     lambda args: [Spec((), FLOAT32, scalar=True)],
     _run_global_scale,
     _split_global_scale,
+    constant_results=(0,),
 )
 
 
@@ -283,4 +286,4 @@ def _run_swizzle(backend: Computer, results: list[Array], args: Args, stream: No
     backend.swizzle_scales(results[0], bytes_of(args.scales), format_in(args), args.shape)
 
 
-SWIZZLE_SCALES = Op("swizzle_scales", {"scales": _BYTES}, _infer_swizzle, _run_swizzle, uncut)
+SWIZZLE_SCALES = Op("swizzle_scales", {"scales": _BYTES}, _infer_swizzle, _run_swizzle, uncut, constant_results=(0,))

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import arguments
-from .._core.dtypes import FLOATS
+from .._core.derivatives import nothing
+from .._core.dtypes import FLOATS, UINT8, DTypeSet
 from .._core.operation import Args, Call, Input, Op, Spec
 from .._core.shards import offset_or_zero, require_whole
-from .._core.splits import Split
+from .._core.splits import Elementwise, Split
 from .._interop import apply, spec_of, traceable
 from ..backends.interface import Array, Computer, Origin, Stream
 from ._block_formats import FORMATS, format_in, multiples, split_axes, static_options
@@ -29,31 +30,47 @@ def _like_x(op: Op) -> Callable[[Args], list[Spec]]:
     return infer
 
 
-def _run_straight_through(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    backend.straight_through(results[0], args.gradient, args.x, *operands_of(args, args.x.ndim), CODES[args.format])
+def _run_unsaturated(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
+    backend.unsaturated(results[0], args.x, *operands_of(args, args.x.ndim), CODES[args.format])
 
 
-def _split_straight_through(args: Args, results: Sequence[Spec]) -> Split:
-    split = QUANTIZE.split(args, results)
-    return dataclasses.replace(split, arrays=split.arrays | {"gradient": split.arrays["x"]})
+def _infer_unsaturated(args: Args) -> list[Spec]:
+    return [Spec(QUANTIZE.infer(args)[0].shape, UINT8)]
+
+
+UNSATURATED = Op(
+    "fake_quantize_mask_for_gradient",
+    QUANTIZE.inputs | {"x": _FLOAT},
+    _infer_unsaturated,
+    _run_unsaturated,
+    QUANTIZE.split,
+    check_numbers=QUANTIZE.check_numbers,
+)
+
+
+def _keep_mask(call: Call) -> dict[str, Any]:
+    """One byte for each value. The gradient then depends on no array that the caller could change."""
+    arrays = {name: call.arrays[name] for name in QUANTIZE.inputs}
+    return {"mask": apply(UNSATURATED, arrays, call.static, check=False)[0]}
+
+
+def _masked_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
+    return {"x": apply(STRAIGHT_THROUGH, {"x": cotangents[0], "mask": call.arrays["mask"]}, {})[0]}
 
 
 STRAIGHT_THROUGH = Op(
     "fake_quantize_gradient",
-    QUANTIZE.inputs | {"x": _FLOAT, "gradient": _FLOAT},
-    _like_x(QUANTIZE),
-    _run_straight_through,
-    _split_straight_through,
+    {"x": _FLOAT, "mask": Input(DTypeSet("uint8", UINT8))},
+    lambda args: [Spec(args.x.shape, args.x.dtype)],
+    lambda backend, results, args, stream, origin: backend.straight_through(results[0], args.x, args.mask),
+    Elementwise("x", "mask"),
+    gradient=_masked_gradient,
+    keep=lambda call: {"mask": call.arrays["mask"]},
 )
 
 
 def _run_linear(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
     backend.quantize(results[0], args.x, *operands_of(args, args.x.ndim), CODES[args.format], stream, origin, fake=True)
-
-
-def _linear_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
-    arrays = {name: call.arrays[name] for name in QUANTIZE.inputs} | {"gradient": cotangents[0]}
-    return {"x": apply(STRAIGHT_THROUGH, arrays, call.static)[0]}
 
 
 FAKE_QUANTIZE = Op(
@@ -64,7 +81,9 @@ FAKE_QUANTIZE = Op(
     QUANTIZE.split,
     QUANTIZE.check,
     QUANTIZE.check_numbers,
-    gradient=_linear_gradient,
+    gradient=_masked_gradient,
+    keep=_keep_mask,
+    constant_inputs=QUANTIZE.constant_inputs,
 )
 
 
@@ -107,6 +126,8 @@ FAKE_QUANTIZE_BLOCKS = Op(
     QUANTIZE_BLOCKS.check,
     QUANTIZE_BLOCKS.check_numbers,
     gradient=_blocks_gradient,
+    keep=nothing,
+    constant_inputs=QUANTIZE_BLOCKS.constant_inputs,
 )
 
 
@@ -124,9 +145,9 @@ def fake_quantize(x: Any, format: Any, scale: Any = None, **options: Any) -> Arr
     `format` is a block format, with the options of `quantize_blocks`; or a dtype of `quantize`, with its `scale` and
     options.
 
-    In PyTorch and JAX the gradient passes straight through to x, and none goes to a scale. With a dtype it is 0 where
-    `quantize` saturates: where the nearest integer is beyond the codes, or x / `scale` beyond the largest float8. With
-    `hadamard` the result stays rotated, and the gradient is rotated back.
+    In PyTorch and JAX the gradient passes straight through to x. With a dtype it is 0 where `quantize` saturates: where
+    the nearest integer is beyond the codes, or x / `scale` beyond the largest float8. With `hadamard` the result stays
+    rotated, and the gradient is rotated back. A scale is a constant, so a PyTorch parameter is refused for one.
 
     >>> gk.rounding.fake_quantize([0.3, -0.8, 9.0], "int4", 0.5).tolist()
     [0.5, -1.0, 3.5]

@@ -9,6 +9,7 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import Shape, Size
 from .._core.data_checks import require_no_nan, require_within
+from .._core.derivatives import inputs_only
 from .._core.dtypes import (
     E4M3,
     E5M2,
@@ -28,7 +29,7 @@ from .._core.dtypes import (
     wide,
 )
 from .._core.keys import Rng
-from .._core.operation import ARRAY, Args, Input, Op, Spec
+from .._core.operation import ARRAY, Args, Call, Input, Op, Spec
 from .._core.shards import Offset
 from .._core.splits import Along, Elementwise, Split
 from .._interop import apply, spec_of, traceable
@@ -140,7 +141,14 @@ def _run_quantize(backend: Computer, results: list[Array], args: Args, stream: S
 
 
 QUANTIZE = Op(
-    "quantize", {"x": ARRAY} | _PARAMETERS, _infer_quantize, _run_quantize, _split, _check_quantize, _check_numbers
+    "quantize",
+    {"x": ARRAY} | _PARAMETERS,
+    _infer_quantize,
+    _run_quantize,
+    _split,
+    _check_quantize,
+    _check_numbers,
+    constant_inputs=tuple(_PARAMETERS),
 )
 
 
@@ -183,6 +191,20 @@ def _run_dequantize(backend: Computer, results: list[Array], args: Args, stream:
     backend.dequantize(results[0], bytes_of(args.codes), *operands_of(args, args.codes.ndim), CODES[args.format].dtype)
 
 
+def _dequantize_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
+    """The scale's, by which a model with frozen codes is tuned."""
+    if "scale" not in call.wanted:
+        return {}
+    scale, static = call.arrays["scale"], call.static | {"dtype": wide(call.static["dtype"])}
+    # These are of the scale's library, which the codes need not be.
+    ones = (scale == scale) * 1.0
+    products = cotangents[0] * apply(DEQUANTIZE, call.arrays | {"scale": ones}, static, check=False)[0]
+    if scale.shape in ((), (1,)):
+        return {"scale": products.sum().reshape(scale.shape)}
+    others = tuple(axis for axis in range(products.ndim) if axis != static["axis"] % products.ndim)
+    return {"scale": products.sum(others) if others else products}
+
+
 DEQUANTIZE = Op(
     "dequantize",
     {"codes": Input(_STORED)} | _PARAMETERS,
@@ -191,6 +213,8 @@ DEQUANTIZE = Op(
     _split,
     _check_arrays,
     _check_numbers,
+    gradient=_dequantize_gradient,
+    keep=inputs_only,
 )
 
 
@@ -208,7 +232,7 @@ def dequantize(
     """ONNX's DequantizeLinear: (code - `zero_point`) x `scale`, in float32 unless `dtype` is float64.
 
     `format` names the float8 type of codes that are held in uint8, as CuPy's are. Codes and zero points may also
-    be of ml_dtypes' int4 and uint4, and a zero point may be a float8 0.
+    be of ml_dtypes' int4 and uint4, and a zero point may be a float8 0. The result has a gradient in `scale`.
 
     >>> codes = gk.rounding.quantize([1.0, -300.0], 0.5, "float8_e4m3fn")
     >>> gk.rounding.dequantize(codes, 0.5, format="float8_e4m3fn").tolist()
@@ -221,4 +245,5 @@ def dequantize(
     if CODES[kind].dtype != CODES[held].dtype and not (kind in FLOAT8S and held == UINT8):
         raise TypeError(f"codes of dtype {held} cannot be of format {format}")
     static = {"format": kind, "axis": _optional_axis(axis), "dtype": arguments.dtype_in("dtype", dtype, FLOATS)}
-    return apply(DEQUANTIZE, {"codes": codes, "scale": scale, "zero_point": zero_point}, static, check=check)[0]
+    arrays = {"codes": codes, "scale": scale, "zero_point": zero_point}
+    return apply(DEQUANTIZE, arrays, static, check=check, differentiable=True)[0]

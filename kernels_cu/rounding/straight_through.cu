@@ -1,28 +1,15 @@
-// out[count] = gradient[count], and 0 where quantizing x saturates or x is NaN.
-// Defined by the caller: IN, CODE, and the operands SCALE and ZERO.
-#include "rounding/linear.cuh"
+// out[count] = gradient[count], and 0 where mask[count] is. Unlike a product, this also stops inf and NaN.
+// Defined by the caller: IN.
+#include "rounding/rounding.cuh"
 
 constexpr int RUN = ROUNDING_RUN;
-typedef Wide<IN> Real;
 
-template <class Code> DEVICE bool fits(Real steps, i32 zero, i32 low, i32 high) {
-    if constexpr (Format<Code>::IS_FLOAT) {
-        return absolute(steps) <= (Real)largest_value<Code>();
-    } else {
-        // The addition rounds to a whole number, where that matters: no code is near the rounder in size.
-        const Real rounder = (Real)1.5 * power_of_two<Real>(Format<Real>::MANTISSA), whole = steps + rounder - rounder;
-        return (whole >= (Real)(low - zero)) & (whole <= (Real)(high - zero));
-    }
-}
-
-KERNEL(BLOCK) straight_through(IN* out, const IN* gradient, const IN* x, SCALE scale, ZERO zero, i64 count, i64 low,
-                               i64 high) {
+KERNEL(BLOCK) straight_through(IN* out, const IN* gradient, const u8* mask, i64 count) {
     for_each_run<RUN>(0, count, [&](u64, i64 start, auto end) {
-        const auto steps = steps_of<Real, RUN>(x, scale, start, end);
-        const auto zeros = among_codes(parameters<i64, RUN>(zero, start, end), low, high);
+        const auto passes = load<RUN>(mask, start, end);
         auto kept = recast<BitsOf<IN>>(load<RUN>(gradient, start, end));
 #pragma unroll
-        for (int i = 0; i < RUN; ++i) kept[i] = fits<CODE>(steps[i], zeros[i], low, high) ? kept[i] : 0;
+        for (int i = 0; i < RUN; ++i) kept[i] = passes[i] ? kept[i] : 0;
         store(out, start, end, recast<IN>(kept));
-    }, out, gradient, x, scale, zero);
+    }, out, gradient, mask);
 }

@@ -45,7 +45,7 @@ def test_it_is_pytorchs_distribution(name):
     assert torch.equal(expanded.sample(), own.sample([5]))
     assert own.rsample([0]).shape == (0, 2, 3)
     with pytest.raises(ValueError, match="Expected parameter concentration"):
-        FAMILIES[name](-SHAPES)
+        FAMILIES[name](-SHAPES, validate_args=True)
 
 
 def test_every_draw_has_a_finite_density():

@@ -102,7 +102,9 @@ def test_every_backend_gives_the_same_gradient(backend, name):
 
 def test_only_a_differentiable_draw_has_a_gradient():
     leaf = torch.ones(3, requires_grad=True)
-    assert not any(x.requires_grad for x in (gamma(leaf), beta(leaf, 1), dirichlet(leaf)))
+    for draws in (gamma(leaf), beta(leaf, 1), dirichlet(leaf)):
+        with pytest.raises(NotImplementedError, match=r"only with differentiable=True.*detach"):
+            (draws + leaf).sum().backward()
     with pytest.raises(ValueError, match="out cannot be used"):
         gamma(leaf, out=torch.empty(3), differentiable=True)
 

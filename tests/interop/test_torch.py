@@ -65,10 +65,9 @@ def test_out_alone_makes_the_kind_of_the_result():
     assert_same_bits(out, gk.random.gamma(X, rng=1))
 
 
-def test_a_tensor_that_requires_grad_is_read_as_data():
+def test_a_refused_write_leaves_autograd_undisturbed():
     weight = torch.nn.Parameter(to_torch(X))
     loss = (weight * weight).sum()
-    assert not stochastic_round(weight, torch.bfloat16).requires_grad
     with pytest.raises(ValueError, match="scale=-1"):
         gk.random.normal(0, -1, out=weight)
     loss.backward()

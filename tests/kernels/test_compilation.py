@@ -32,7 +32,9 @@ def rarer_specializations():
     gk.calibration.histogram(index, 20_001, (0, 20))
     strip, codes = np.zeros((16, 2), x.dtype), Codes(np.dtype("int8"), -128, 127)
     rotated = BlockFormat(16, x.dtype, x.dtype, axis=0, hadamard=1)
-    run_plan(emulator.BACKEND, lambda device, own: device.straight_through(own, own, own, 1.0, 0, codes), strip)
+    mask = np.zeros(strip.shape, np.uint8)
+    run_plan(emulator.BACKEND, lambda device, out, own: device.unsaturated(out, own, 1.0, 0, codes), mask, strip)
+    run_plan(emulator.BACKEND, lambda device, own, kept: device.straight_through(own, own, kept), strip, mask)
     run_plan(emulator.BACKEND, lambda device, own: device.rotate_back(own, own, rotated), strip)
     run_plan(emulator.BACKEND, counted_step, np.zeros(()), *(np.ones(3, "bfloat16") for _ in range(4)))
     # Too many for the short list.

@@ -1,11 +1,15 @@
 """A call under jit, scan, vmap or grad. XLA owns the results and the stream, and calls back to fill them."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
+from ..._core.arguments import Shape
+from ..._core.derivatives import no_gradient, varying_results
 from ..._core.operation import KEY_STEP, Call, describe
 from .. import batching
 from ..kinds import Listed
@@ -13,16 +17,27 @@ from .buffers import Arrays, filled, filler
 from .memory import narrowed, spec_of
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Inputs:
+    """What a backward pass knows of a call's arrays, without holding them."""
+
+    names: tuple[str, ...]
+    # The name, shape and dtype of each that needs a gradient.
+    wanted: tuple[tuple[str, Shape, Any], ...]
+
+
 def apply(call: Call) -> list[Any]:
-    _, _, split = describe(call, spec_of)
+    _, specs, split = describe(call, spec_of)
     # The same check comes when it runs. Under vmap the offset counts along an axis that is not here yet.
     if not any(type(array).__name__ == "BatchTracer" for array in call.arrays.values()):
         split.origin(call.offset, call.full_shape, split.shape)
     call, narrows = call.keyed(), not (jax.config.jax_enable_x64 or call.op.exact)
     with jax.enable_x64(True):
         # NumPy's arrays go with them, so that they reach the device. Lists and numbers stay in the call.
+        # They are copied, since the caller may change them before the backward pass.
         arrays = {
-            name: jax.numpy.asarray(value)
+            name: value if isinstance(value, jax.Array) else jax.numpy.array(value)
             for name, value in call.arrays.items()
             if isinstance(value, jax.Array | np.ndarray) and type(value) is not Listed
         }
@@ -37,21 +52,49 @@ def apply(call: Call) -> list[Any]:
         with jax.enable_x64(not narrows):
             return [narrowed(result) for result in results]
 
-    if not call.op.gradient:
+    varying = varying_results(call.op, specs)
+    if not varying:
         return forward(arrays)
+    scales = {name: jax.lax.stop_gradient(arrays[name]) for name in call.op.constant_inputs if name in arrays}
+    results = _differentiable(call, forward, varying)(arrays | scales)
+    return [result if i in varying else jax.lax.stop_gradient(result) for i, result in enumerate(results)]
 
-    def keep(arrays: Arrays) -> tuple[list[Any], Any]:
-        results = forward(arrays)
-        return results, (arrays, results)
 
-    def backward(kept: Any, cotangents: Sequence[Any]) -> tuple[Arrays]:
-        arrays, results = kept
-        found = call.op.gradient(call.changed(arrays=call.arrays | arrays), results, cotangents)  # type: ignore[misc]
-        return ({name: _summed_to(found.get(name), array) for name, array in arrays.items()},)
+def _differentiable(call: Call, forward: Callable[[Arrays], list[Any]], varying: Sequence[int]) -> Any:
+    """`forward`, with the op's gradient. One that is missing raises, if a cotangent reaches a result."""
+    op, function = call.op, jax.custom_vjp(forward)
 
-    differentiable = jax.custom_vjp(forward)
-    differentiable.defvjp(keep, backward)
-    return list(differentiable(arrays))
+    def keep(primals: Arrays) -> tuple[list[Any], Any]:
+        # A constant may come as a NumPy array.
+        with jax.enable_x64(True):
+            arrays = {name: jax.numpy.asarray(primal.value) for name, primal in primals.items()}
+        # Through `function`, or a second derivative would take the results for constants.
+        results, kept = function(arrays), {}
+        if op.gradient:
+            kept = op.keep(call.changed(arrays=call.arrays | arrays)) if op.keep else arrays
+        floats = {name: own for name, own in arrays.items() if jax.numpy.issubdtype(own.dtype, jax.numpy.floating)}
+        wanted = tuple((name, own.shape, own.dtype) for name, own in floats.items() if primals[name].perturbed)
+        # Numbers and lists stay in the call.
+        kept = {name: own for name, own in kept.items() if hasattr(own, "shape") and type(own) is not Listed}
+        return results, (_Inputs(tuple(arrays), wanted), kept, results if op.gradient and not op.keep else ())
+
+    def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[Arrays]:
+        inputs, kept, results = saved
+        gradients, found = dict.fromkeys(inputs.names), {}
+        if all(type(cotangents[i]) is SymbolicZero for i in varying):
+            return (gradients,)
+        if op.gradient:
+            given = [jax.numpy.zeros(own.shape, own.dtype) if type(own) is SymbolicZero else own for own in cotangents]
+            wanted = tuple(name for name, _, _ in inputs.wanted)
+            found = op.gradient(call.changed(arrays=call.arrays | kept, wanted=wanted), results, given)
+        for name, shape, dtype in inputs.wanted:
+            if name not in found:
+                raise NotImplementedError(no_gradient(op, name, f"jax.lax.stop_gradient({name})"))
+            gradients[name] = _summed_to(found[name], shape).astype(dtype)
+        return (gradients,)
+
+    function.defvjp(keep, backward, symbolic_zeros=True)
+    return function
 
 
 def _varying_as(inputs: Arrays, array: Any) -> Any:
@@ -66,11 +109,12 @@ def _varying_as(inputs: Arrays, array: Any) -> Any:
     return jax.lax.pcast(array, missing, to="varying") if missing else array
 
 
-def _summed_to(gradient: Any, array: Any) -> Any:
-    if gradient is None or not jax.numpy.issubdtype(array.dtype, jax.numpy.floating):
-        return None
-    gradient = gradient.sum(tuple(range(gradient.ndim - array.ndim)))
-    return gradient.sum(tuple(i for i, n in enumerate(array.shape) if n == 1), keepdims=True).astype(array.dtype)
+def _summed_to(gradient: Any, shape: Shape) -> Any:
+    if gradient.shape == shape:
+        return gradient
+    gradient = gradient.astype(np.float32) if gradient.itemsize < 4 else gradient
+    gradient = gradient.sum(tuple(range(gradient.ndim - len(shape))))
+    return gradient.sum(tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
 
 
 def _mappable(call: Call, arrays: Arrays, narrows: bool) -> list[Any]:

@@ -42,7 +42,7 @@ def one_key(rng: Rng, tensor: Any) -> Key:
 
 
 def apply(call: Call, differentiable: bool = False) -> list[Any]:
-    has_gradient = differentiable and needs_gradient(arrays_in(call, torch.Tensor))
+    has_gradient = needs_gradient(call)
     # An operator cannot write a NumPy array, and a mode that records nothing can do without seeing the call.
     is_watched = torch_is_watching() and (not isinstance(call.out, np.ndarray) or torch_is_recording())
     if not (has_gradient or is_watched):
@@ -55,4 +55,4 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
         require_replayable(call.rng, tensors)
         if call.rng is None:
             call = call.changed(rng=take_key(None, TENSORS.fresh_seed))
-    return with_gradient(call, apply) if has_gradient else operators.apply(call, tensors)
+    return with_gradient(call, apply, differentiable) if has_gradient else operators.apply(call, tensors)

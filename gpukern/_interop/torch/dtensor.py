@@ -185,8 +185,8 @@ def apply(call: Call, differentiable: bool = False, shares_key: bool = False) ->
         require_out_fits(spec_of("out", out), specs[0])
     if call.stream is not None and may_be_unseeded(call.rng):
         call, shares_key = call.changed(rng=one_key(call.rng, tensors[0])), True
-    if differentiable and needs_gradient(arrays_in(call, torch.Tensor)):
-        return with_gradient(call, functools.partial(apply, shares_key=shares_key))
+    if needs_gradient(call):
+        return with_gradient(call, functools.partial(apply, shares_key=shares_key), differentiable)
     if mesh.get_coordinate() is None:
         raise ValueError("this rank is not in the DTensors' mesh")
 

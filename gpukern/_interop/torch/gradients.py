@@ -1,26 +1,106 @@
-"""Autograd through an operation's `gradient`."""
+"""Autograd through an operation's `gradient`. Where there is none, a cotangent that reaches the result raises."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from ..._core.operation import Call
+from ..._core.derivatives import no_gradient, varying_inputs, varying_results
+from ..._core.operation import Call, describe
+from ...backends import owner_of
+from .memory import has_memory, spec_of
 
 Apply = Callable[[Call], list[Any]]
+# How many nodes of the graph are searched for the parameters behind a scale.
+_SCALE_SEARCH = 16
 
 
-def needs_gradient(tensors: Sequence[Any]) -> bool:
+def _requires_grad(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
     # Within vmap a tensor does not say whether the one that it wraps requires a gradient.
-    is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
+    while not value.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(value):
+        value = torch._C._functorch.get_unwrapped(value)
+    return bool(value.requires_grad)
+
+
+def _has_tangent(value: Any) -> bool:
+    if torch.autograd.forward_ad._current_level < 0 or not isinstance(value, torch.Tensor):
+        return False
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(value)
+    return bool(is_wrapped or torch.autograd.forward_ad.unpack_dual(value).tangent is not None)
+
+
+def _is_tracked(value: Any) -> bool:
     # Forward mode then finds no rule and raises, where it would otherwise drop the tangent.
-    if torch.autograd.forward_ad._current_level >= 0:
-        return True
-    return torch.is_grad_enabled() and (is_transformed or any(tensor.requires_grad for tensor in tensors))
+    return (torch.is_grad_enabled() and _requires_grad(value)) or _has_tangent(value)
 
 
-def _with(call: Call, names: Sequence[str], tensors: Sequence[Any]) -> Call:
-    return call.changed(arrays=call.arrays | dict(zip(names, tensors, strict=True)))
+def _is_learned(scale: Any) -> bool:
+    """Whether it is a parameter, or a few steps from parameters. One that sums up a larger tensor is a statistic."""
+    if not (isinstance(scale, torch.Tensor) and scale.requires_grad):
+        return False
+    nodes, sizes = [scale.grad_fn] if scale.grad_fn else [], []
+    for _ in range(_SCALE_SEARCH):
+        if not nodes:
+            break
+        node = nodes.pop()
+        # A compiler stands a small graph in for the history of its inputs.
+        if node.name().endswith("Error"):
+            return False
+        sizes += [node.variable.numel()] if hasattr(node, "variable") else []
+        nodes += [earlier for earlier, _ in node.next_functions if earlier]
+    return not nodes and all(size <= scale.numel() for size in sizes)
+
+
+def _refuse_learned_scales(call: Call) -> None:
+    data = call.arrays[varying_inputs(call.op)[0]]
+    for name in call.op.constant_inputs:
+        scale = call.arrays[name]
+        # With a scale for each value, only a leaf can be told from a statistic.
+        if _is_learned(scale) and (scale.is_leaf or scale.numel() < getattr(data, "numel", lambda: 2**63)()):
+            raise ValueError(
+                f"{name} requires grad, but {call.op.name} takes it for a constant, so it would never be trained: "
+                f"pass {name}.detach()"
+            )
+
+
+def needs_gradient(call: Call) -> bool:
+    """Whether autograd must follow the call. It raises for what would lose a gradient at once."""
+    op, out = call.op, call.out
+    if not any(map(_is_tracked, (*call.arrays.values(), out))) or op.mutates:
+        return False
+    if not varying_results(op, describe(call, spec_of).results):
+        return False
+    if op.constant_inputs and torch.is_grad_enabled():
+        _refuse_learned_scales(call)
+    is_needed = any(_is_tracked(call.arrays[name]) for name in varying_inputs(op))
+    if out is None:
+        return is_needed
+    # Writing a parameter is an update. Any other tensor would lose its history, or keep one that is not its own.
+    is_update = _requires_grad(out) and (out if out._base is None else out._base).is_leaf
+    if not is_update and (is_needed or _is_tracked(out)):
+        raise ValueError(
+            "out cannot be used with a tensor that requires grad: leave it out, or call under torch.no_grad()"
+        )
+    return False
+
+
+@torch.library.custom_op("gpukern_autograd::refuse", mutates_args=())  # type: ignore[untyped-decorator]
+def _refuse_when_run(cotangent: torch.Tensor, message: str) -> torch.Tensor:
+    """A compiler traces a backward pass that may never run, and gives zeros for a result that the loss leaves out."""
+    if cotangent.float().any():
+        raise NotImplementedError(message)
+    return cotangent.new_zeros((), dtype=torch.float32)
+
+
+_refuse_when_run.register_fake(lambda cotangent, message: cotangent.new_empty((), dtype=torch.float32))
+
+
+def _refused(cotangents: Sequence[Any], message: str) -> Any:
+    if all(map(has_memory, cotangents)):
+        raise NotImplementedError(message)
+    return sum(_refuse_when_run(cotangent, message) for cotangent in cotangents)
 
 
 class _Final(torch.autograd.Function):  # type: ignore[misc]
@@ -41,37 +121,95 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
         raise NotImplementedError("gpukern has no second derivatives")
 
 
+class _Job:
+    """A call with its tensors taken out. It is no tuple, since torch.func would look inside one."""
+
+    def __init__(self, call: Call, apply: Apply, differentiable: bool, kept: dict[str, Any]) -> None:
+        self.apply, self.differentiable = apply, differentiable
+        self.varying = varying_results(call.op, describe(call, spec_of).results)
+        self.names, self.kept_names = list(_tensors_of(call.arrays)), list(_tensors_of(kept))
+        self.call = call.changed(arrays=call.arrays | dict.fromkeys(self.names))
+        # PyTorch notices when a saved tensor is changed, and cannot when a NumPy or CuPy array is.
+        others = {name: value for name, value in kept.items() if name not in self.kept_names}
+        self.kept = {name: value.copy() if owner_of(value) else value for name, value in others.items()}
+
+
+class _Target(NamedTuple):
+    """What the gradient of an input must look like."""
+
+    shape: Any
+    dtype: Any
+    device: Any
+    is_distributed: bool
+
+
+def _tensors_of(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arrays.items() if isinstance(value, torch.Tensor)}
+
+
+def _fitted(gradient: Any, target: _Target) -> Any:
+    if hasattr(gradient, "full_tensor") and not target.is_distributed:
+        gradient = gradient.full_tensor()
+    if gradient.shape != target.shape:
+        gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)).sum_to_size(target.shape)
+    return gradient.to(target.device, target.dtype)
+
+
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    """It takes the call's tensors, and then those that its gradient needs."""
+
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(apply: Apply, call: Call, names: str, *tensors: Any) -> tuple[Any, ...]:
-        return tuple(apply(_with(call, names.split(","), tensors)))
+    def forward(job: _Job, *tensors: Any) -> tuple[Any, ...]:
+        arrays = job.call.arrays | {name: tensor.detach() for name, tensor in zip(job.names, tensors, strict=False)}
+        return tuple(job.apply(job.call.changed(arrays=arrays)))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], results: tuple[Any, ...]) -> None:
-        _, context.call, context.names, *tensors = inputs
-        context.save_for_backward(*tensors, *results)
+        job, *tensors = inputs
+        own, kept = tensors[: len(job.names)], tensors[len(job.names) :]
+        context.job = job
+        context.targets = [_Target(x.shape, x.dtype, x.device, hasattr(x, "full_tensor")) for x in own]
+        context.mark_non_differentiable(*[result for i, result in enumerate(results) if i not in job.varying])
+        context.save_for_backward(*kept, *(results if job.differentiable and not job.call.op.keep else ()))
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
-        names, saved = context.names.split(","), context.saved_tensors
-        tensors, results = saved[: len(names)], saved[len(names) :]
-        with torch.no_grad():
-            found = context.call.op.gradient(_with(context.call, names, tensors), results, cotangents)
-        if torch.is_grad_enabled():
-            found = {name: _Final.apply(gradient, *tensors, *cotangents) for name, gradient in found.items()}
-        gradients = [
-            found[name].sum_to_size(tensor.shape).to(tensor.dtype) if needed and name in found else None
-            for name, tensor, needed in zip(names, tensors, context.needs_input_grad[3:], strict=True)
-        ]
-        return None, None, None, *gradients
+        job, saved = context.job, context.saved_tensors
+        op, kept, results = job.call.op, saved[: len(job.kept_names)], saved[len(job.kept_names) :]
+        needed = zip(job.names, context.needs_input_grad[1:], strict=False)
+        wanted = tuple(name for name, is_needed in needed if is_needed and name not in op.constant_inputs)
+        found: dict[str, Any] = {}
+        if job.differentiable:
+            arrays = job.kept | dict(zip(job.kept_names, kept, strict=True))
+            with torch.no_grad():
+                found = op.gradient(job.call.changed(arrays=arrays, wanted=wanted), results, cotangents)
+        gradients = dict.fromkeys(job.names)
+        for name, target in zip(job.names, context.targets, strict=True):
+            if name not in wanted:
+                continue
+            if name in found:
+                gradient = _Final.apply(found[name], *kept, *cotangents) if torch.is_grad_enabled() else found[name]
+            else:
+                gradient = _refused([cotangents[i] for i in job.varying], _message(job, name)).expand(target.shape)
+            gradients[name] = _fitted(gradient, target)
+        return None, *gradients.values(), *[None] * len(kept)
 
 
-def with_gradient(call: Call, apply: Apply) -> list[Any]:
-    if call.out is not None:
-        raise ValueError("out cannot be used with a result that has a gradient")
-    call = call.keyed()
-    tensors = {name: value for name, value in call.arrays.items() if isinstance(value, torch.Tensor)}
-    rest = call.changed(arrays=call.arrays | dict.fromkeys(tensors))
-    return list(_Differentiable.apply(apply, rest, ",".join(tensors), *tensors.values()))
+def _message(job: _Job, name: str) -> str:
+    op = job.call.op
+    if op.gradient and not job.differentiable:
+        return f"{op.name} has a gradient only with differentiable=True. For a constant draw, pass {name}.detach()"
+    return no_gradient(op, name, f"{name}.detach()")
+
+
+def with_gradient(call: Call, apply: Apply, differentiable: bool) -> list[Any]:
+    op, call, kept = call.op, call.keyed(), {}
+    # A scale is cut off here, so that the backward pass does not go on into its history.
+    scales = {name: scale.detach() for name, scale in _tensors_of(call.arrays).items() if name in op.constant_inputs}
+    call = call.changed(arrays=call.arrays | scales)
+    if differentiable := differentiable and op.gradient is not None:
+        kept = op.keep(call) if op.keep else call.arrays
+    job = _Job(call, apply, differentiable, kept)
+    return list(_Differentiable.apply(job, *_tensors_of(call.arrays).values(), *_tensors_of(kept).values()))

@@ -202,10 +202,8 @@ def dequantize(out: np.ndarray, codes: np.ndarray, scale: Operand, zero: Operand
 
 
 @reference
-def straight_through(
-    out: np.ndarray, gradient: np.ndarray, x: np.ndarray, scale: Operand, zero: Operand, codes: Codes
-) -> None:
-    """`gradient`, and 0 where x is NaN, rounds to an integer beyond the codes, or exceeds the largest float8."""
+def unsaturated(out: np.ndarray, x: np.ndarray, scale: Operand, zero: Operand, codes: Codes) -> None:
+    """1, and 0 where x is NaN, rounds to an integer beyond the codes, or exceeds the largest float8."""
     for piece in slices(x.size, 2 * CHUNK):
         steps = _steps(x, scale, piece)
         if codes.dtype in INTEGERS:
@@ -213,4 +211,11 @@ def straight_through(
             fits = (whole >= codes.low) & (whole <= codes.high)
         else:
             fits = np.abs(steps) <= largest_value(codes.dtype)
-        bits(out.reshape(-1))[piece] = bits(gradient.reshape(-1))[piece] * fits
+        out.reshape(-1)[piece] = fits
+
+
+@reference
+def straight_through(out: np.ndarray, gradient: np.ndarray, mask: np.ndarray) -> None:
+    """`gradient`, and 0 where `mask` is."""
+    for piece in slices(out.size, 2 * CHUNK):
+        bits(out.reshape(-1))[piece] = bits(gradient.reshape(-1))[piece] * (mask.reshape(-1)[piece] != 0)

@@ -71,10 +71,13 @@ def dequantize(device: Device, out: Array, codes: Array, scale: Operand, zero: O
 
 
 @plan
-def straight_through(
-    device: Device, out: Array, gradient: Array, x: Array, scale: Operand, zero: Operand, codes: Codes
-) -> None:
+def unsaturated(device: Device, out: Array, x: Array, scale: Operand, zero: Operand, codes: Codes) -> None:
     types, scale, zero = _linear_operands(device, scale, zero, x)
-    kernels = module("rounding/straight_through", IN=x.dtype, CODE=codes.dtype, **types)
-    args = (out, gradient, x, scale, zero, x.size, codes.low, codes.high)
-    device.launch(kernels, "straight_through", _grid(device, x), *args)
+    kernels = module("rounding/unsaturated", IN=x.dtype, CODE=codes.dtype, **types)
+    device.launch(kernels, "unsaturated", _grid(device, x), out, x, scale, zero, x.size, codes.low, codes.high)
+
+
+@plan
+def straight_through(device: Device, out: Array, gradient: Array, mask: Array) -> None:
+    kernels = module("rounding/straight_through", IN=out.dtype)
+    device.launch(kernels, "straight_through", _grid(device, out), out, gradient, mask, out.size)
