@@ -4,9 +4,9 @@ import functools
 from typing import Any, NamedTuple
 
 from .._core import arguments
-from .._core.dtypes import INT64, INTEGERS, wide
+from .._core.dtypes import INT64, wide
 from .._core.keys import Rng
-from .._core.operation import Args, Input, Op, Spec
+from .._core.operation import Args, Op, Spec
 from .._core.records import record
 from .._core.shapes import rows_of
 from .._core.splits import Rows
@@ -14,7 +14,7 @@ from .._interop import apply, traceable
 from ..backends.interface import Array, Computer, Logits, Peaks, Stream
 from . import _logit_checks as checks
 from . import _logit_options as shared
-from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS, WEIGHING
+from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS
 
 # The likeliest tokens are sorted by counting, in shared memory.
 _MOST_LISTED = 1024
@@ -42,22 +42,22 @@ class Sampled(NamedTuple):
 Sampled.__module__ = "gpukern.random"
 
 
-def _rows(args: Args, *per_row: str) -> tuple[int, ...]:
+def leading_shape(args: Args, *per_row: str) -> tuple[int, ...]:
     leading = rows_of("logits", args.logits.shape)
     shared.require_per_row(args, (*PER_ROW, *per_row), leading)
     shared.require_per_token(args, args.logits.shape[-1], leading)
     return leading
 
 
-def _read(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
+def read_logits(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
     if args.found:
         return args.found
     logits = shared.logits_of(backend, args.logits, args)
     return logits, backend.logit_peaks(logits, with_raw)
 
 
-def _check(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
-    logits, peaks = _read(backend, args, with_raw)
+def check_logits(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
+    logits, peaks = read_logits(backend, args, with_raw)
     limits = checks.token_limits("tokens", getattr(args, "tokens", None), args.logits.shape[-1])
     checks.require_good(backend, logits, peaks, limits + checks.option_limits(args))
     return logits, peaks
@@ -65,17 +65,17 @@ def _check(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logit
 
 def _draw(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     noise = shared.noise_of(args, stream, first_row)
-    backend.sample_logits(results[0].reshape(-1), *_read(backend, args), shared.filters_of(args), noise)
+    backend.sample_logits(results[0].reshape(-1), *read_logits(backend, args), shared.filters_of(args), noise)
 
 
 _DRAWN_ROWS = Rows("logits", *PER_TOKEN, per_row=PER_ROW + SEEDS)
 SAMPLE_LOGITS = Op(
     "sample_logits",
     {"logits": LOGITS} | DRAWING,
-    lambda args: [Spec(_rows(args, *SEEDS), INT64)],
+    lambda args: [Spec(leading_shape(args, *SEEDS), INT64)],
     _draw,
     _DRAWN_ROWS,
-    _check,
+    check_logits,
     in_place=False,
 )
 
@@ -141,7 +141,7 @@ def sample_logits(
 
 
 def _infer_with_log_probs(args: Args) -> list[Spec]:
-    rows, real, length = _rows(args, *SEEDS), wide(args.logits.dtype), args.logits.shape[-1]
+    rows, real, length = leading_shape(args, *SEEDS), wide(args.logits.dtype), args.logits.shape[-1]
     if args.top_n > length:
         raise ValueError(f"top_n must be at most the {length} tokens, got {args.top_n}")
     listed = (*rows, args.top_n)
@@ -151,7 +151,7 @@ def _infer_with_log_probs(args: Args) -> list[Spec]:
 def _draw_with_log_probs(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
     rows, noise = results[0].size, shared.noise_of(args, stream, first_row)
     flat = [result.reshape(rows) for result in results[:3]] + [top.reshape(rows, args.top_n) for top in results[3:]]
-    backend.sample_with_log_probs(flat, *_read(backend, args, with_raw=True), shared.filters_of(args), noise)
+    backend.sample_with_log_probs(flat, *read_logits(backend, args, with_raw=True), shared.filters_of(args), noise)
 
 
 SAMPLE_WITH_LOG_PROBS = Op(
@@ -160,7 +160,7 @@ SAMPLE_WITH_LOG_PROBS = Op(
     _infer_with_log_probs,
     _draw_with_log_probs,
     _DRAWN_ROWS,
-    functools.partial(_check, with_raw=True),
+    functools.partial(check_logits, with_raw=True),
 )
 
 
@@ -179,42 +179,3 @@ def sample_with_log_probs(logits: Any, *, top_n: int = 0, **options: Any) -> Sam
     arrays, static, call = shared.drawing(options, "sample_logits")
     static["top_n"] = arguments.integer("top_n", top_n, 0, _MOST_LISTED)
     return Sampled(*apply(SAMPLE_WITH_LOG_PROBS, {"logits": logits} | arrays, static, **call))
-
-
-def _check_one_token(args: Args, inputs: dict[str, Any]) -> None:
-    token, length = inputs["tokens"], args.logits.shape[-1]
-    if args.check and type(token) is int and not 0 <= token < length:
-        raise ValueError(f"tokens must be in [0, {length}), got {token}")
-
-
-def _weigh(backend: Computer, results: list[Array], args: Args, *_: Any) -> None:
-    backend.log_probs(results[0].reshape(-1), args.tokens, *_read(backend, args), shared.filters_of(args))
-
-
-LOG_PROBS = Op(
-    "log_probs",
-    {"logits": LOGITS, "tokens": Input(INTEGERS, number=int)} | WEIGHING,
-    lambda args: [Spec(_rows(args, "tokens"), wide(args.logits.dtype))],
-    _weigh,
-    Rows("logits", *PER_TOKEN, per_row=("tokens", *PER_ROW)),
-    _check,
-    _check_one_token,
-    in_place=False,
-)
-
-
-@traceable
-def log_probs(logits: Any, tokens: Any, **options: Any) -> Array:
-    """The log-probability with which `sample_logits` draws each row's token under these `options`.
-
-    It has the bits of `Sampled.kept`, and is -inf outside the kept set. Options that only choose the noise are
-    accepted and ignored, so that one set serves both calls. With `check=False` a bad row or token is NaN.
-
-    >>> logits = np.log([[0.6, 0.2, 0.1, 0.1]] * 2)
-    >>> np.exp(gk.random.log_probs(logits, [1, 2], top_k=2)).round(2).tolist()
-    [0.25, 0.0]
-    """
-    shared.require_known("log_probs", options, "out")
-    arrays, static = shared.weighing(options)
-    arrays = {"logits": logits, "tokens": tokens} | arrays
-    return apply(LOG_PROBS, arrays, static, out=options.get("out"), check=options.get("check", True))[0]
