@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import gpukern as gk
-from gpukern._command._selftest import digest
+from gpukern._selftest import digest
 
 from .machine import Cpu
 from .rows import Row

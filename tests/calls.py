@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukern._command._example_calls import EXAMPLES
+from gpukern._selftest._example_calls import EXAMPLES
 
 BY_NAME = {example.name: example for example in EXAMPLES}
 ELEMENTWISE, ROWWISE = ({e.name: e.call for e in EXAMPLES if e.sweep == sweep} for sweep in ("elements", "rows"))

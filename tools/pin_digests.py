@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 import gpukern as gk
-from gpukern._command import _selftest
+from gpukern import _selftest
 
 if __name__ == "__main__":
     pinned = _selftest.pinned()

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from .. import __version__
+from .. import __version__, _selftest
 from .._core.keys import STREAM_VERSION
 from ..backends import backend, native, use_backend, why_chosen
 from ..backends.cuda import nvml, runtime
 from ..backends.cuda.versions import cuda_versions
-from . import _selftest
 
 MOST_COMPILERS = 16
 

@@ -1,7 +1,7 @@
 import pytest
 
-from gpukern import backends
-from gpukern._command import _diagnostics, _selftest, main
+from gpukern import _selftest, backends
+from gpukern._command import _diagnostics, main
 from gpukern.backends import native
 from gpukern.backends.cuda import nvml
 

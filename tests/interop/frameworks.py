@@ -12,7 +12,7 @@ import pytest
 
 import gpukern as gk
 from gpukern import boosting, calibration, random, rounding
-from gpukern._command._example_calls import EXAMPLES
+from gpukern._selftest._example_calls import EXAMPLES
 from tests import calls
 from tests.calls import positive
 from tests.support import BFLOAT16, ROOT

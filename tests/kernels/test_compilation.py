@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern._command import _selftest
+from gpukern import _selftest
 from gpukern.backends.interface import AdamwOptions, BlockFormat, Codes, Stream, Trained
 from gpukern.backends.plans import sources
 from tests import emulator

@@ -1,7 +1,7 @@
 import pytest
 
 import gpukern as gk
-from gpukern._command import _selftest
+from gpukern import _selftest
 from gpukern.backends.plans import sources
 from tests import emulator
 

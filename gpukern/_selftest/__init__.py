@@ -80,4 +80,4 @@ def digest(result: Any) -> str:
 
 
 def pinned() -> dict[str, str]:
-    return json.loads(resources.files("gpukern._command").joinpath("digests.json").read_text())
+    return json.loads(resources.files(__name__).joinpath("digests.json").read_text())
