@@ -144,11 +144,8 @@ class Generator:
                 raise ValueError(f"state has no {field!r}; it must be a dict from Generator.state")
             arguments.integer(f"state[{field!r}]", state[field], 0, WORD_MAX)
         generator = cls(0)
-        generator._seed, generator._step, generator._spawned = (
-            int(state["seed"]),
-            int(state["step"]),
-            int(state["spawned"]),
-        )
+        generator._seed = int(state["seed"])
+        generator._step, generator._spawned = int(state["step"]), int(state["spawned"])
         if state.get("unseeded"):
             generator._mark_unseeded()
         return generator
@@ -173,22 +170,17 @@ class Generator:
         return self.state
 
     def __setstate__(self, state: Mapping[str, int]) -> None:
-        vars(self).update(vars(Generator.from_state(state)))
+        vars(self).update(vars(self.from_state(state)))
+        if not self._is_seeded:
+            self._mark_unseeded()
 
     def __repr__(self) -> str:
         return f"<gpukern.Generator seed={self._seed} step={self._step}>"
 
 
 def _reduced_for_another_process(generator: Generator) -> tuple[Any, ...]:
-    if generator._is_seeded:
-        return generator.__reduce__()
-    return _with_new_seed, (generator.__reduce__(),)
-
-
-def _with_new_seed(reduced: tuple[Any, ...]) -> Generator:
-    generator: Generator = reduced[0](*reduced[1])
-    generator._seed = secrets.randbits(64)
-    return generator
+    new_seed = {} if generator._is_seeded else {"seed": secrets.randbits(64)}
+    return type(generator).from_state, (generator.state | new_seed,)
 
 
 # Pickles then name the public class, and survive a move of this file.
@@ -223,8 +215,6 @@ def key_fields(rng: Rng, fresh_seed: Callable[[], int] = entropy_seed, draws: bo
     """The seed, step and name of `take_key`, sooner."""
     if isinstance(rng, Key):
         return rng.seed, rng.step, rng.name
-    if type(rng) is int and not rng >> 64:
-        return rng, 0, ""
     if rng is None or isinstance(rng, _GENERATORS):
         if torch_is_recording() or jax_is_recording():
             raise TypeError(

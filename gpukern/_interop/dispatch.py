@@ -206,9 +206,9 @@ def one_key(rng: Rng, arrays: Sequence[Any]) -> Key:
     return (adapter_of(array) or eager).one_key(rng, array)
 
 
-def rng_for_shards(rng: Rng, dtensors: Sequence[Any]) -> Rng:
-    """For a call on the local shards of `dtensors`: an `rng` that gives every rank the same key."""
-    return one_key(rng, dtensors) if may_be_unseeded(rng) else rng
+def rng_for_shards(rng: Rng, arrays: Sequence[Any]) -> Rng:
+    """For a call on the local shards of the DTensors among `arrays`: an `rng` that gives every rank one key."""
+    return one_key(rng, arrays) if may_be_unseeded(rng) else rng
 
 
 def _place(array: Any) -> str:

@@ -19,7 +19,7 @@ from ._gradients import (
     truncated_normal_gradient,
     uniform_gradient,
 )
-from ._laws import dtype_of, float_dtypes, law_options, sampler
+from ._laws import dtype_of, float_dtypes, float_options, law_options, sampler
 
 INTEGERS = sampler("integers", "low", "high", kind=Input(WITHIN_INT64, number=int, broadcasts=True))
 UNIFORM = sampler("uniform", "low", "high", gradient=uniform_gradient, keep=inputs_only)
@@ -44,7 +44,7 @@ def _sample_floats(
     check: bool,
     differentiable: bool = False,
 ) -> Array:
-    static = law_options(law, size, out, float_dtypes(dtype, out, parameters))
+    static = float_options(law, size, dtype, out, parameters)
     return apply(
         op,
         parameters,

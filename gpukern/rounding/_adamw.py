@@ -195,8 +195,6 @@ def _placements(shards: Any, count: int) -> dict[int, Placement]:
 
 def _to_own_shards(arrays: dict[str, list[Any]], placements: dict[int, Placement]) -> None:
     """Where a place's DTensors are laid out alike, this rank's shards replace them, and nothing is gathered."""
-    if not any(hasattr(kind, "placements") for kind in set(map(type, arrays["params"]))):
-        return
     for place, param in enumerate(arrays["params"]):
         layout = getattr(param, "placements", None)
         given = {name: own[place] for name, own in arrays.items() if own[place] is not None}
@@ -258,9 +256,9 @@ def adamw_step(
     for name, scales_name, moments in zip(_MOMENTS, _SCALES, (exp_avgs, exp_avg_sqs), strict=True):
         arrays[name], arrays[scales_name] = _codes_and_scales(name, _list_of(name, moments, len(params)), params)
     placements = _placements(shards, len(params))
-    if dtensors := [param for param in params if hasattr(param, "placements")]:
-        rng = rng_for_shards(rng, dtensors)
-    _to_own_shards(arrays, placements)
+    if any(hasattr(kind, "placements") for kind in set(map(type, params))):
+        rng = rng_for_shards(rng, params)
+        _to_own_shards(arrays, placements)
     step = int(step) if isinstance(step, float) and step.is_integer() else step
     _check_on_host(step, lr, grad_scale, skip, arrays["grads"])
     skip = float(skip) if type(skip) is bool else skip

@@ -1,13 +1,16 @@
 """Noise that the user did not seed: it follows torch.manual_seed, survives checkpointing, and differs by process."""
 
+import contextlib
 import copy
 import multiprocessing
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import gpukern as gk
 from tests.interop.drawing import DRAWING
@@ -38,6 +41,17 @@ def test_with_tensors_none_follows_manual_seed(backend):
     assert first == again
     assert first[0] != first[1]
     assert all(mine != theirs for mine, theirs in zip(first, other, strict=True))
+
+
+def test_it_does_so_alike_in_any_thread_and_under_any_mode():
+    def draw(mode=contextlib.nullcontext):
+        torch.manual_seed(1)
+        with mode():
+            return gk.random.normal(torch.zeros(3)).tolist()
+
+    with ThreadPoolExecutor(1) as thread:
+        drawn = list(thread.map(draw, (torch.inference_mode, torch.no_grad, lambda: FlopCounterMode(display=False))))
+    assert drawn == [draw()] * 3
 
 
 def test_a_call_that_draws_nothing_or_has_no_tensor_leaves_pytorchs_generator_alone():

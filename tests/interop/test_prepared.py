@@ -340,4 +340,5 @@ def test_numbers_that_are_plainly_valid_are_valid_for_the_reference(dtype):
             if _is_plainly_valid(*law):
                 plain += 1
                 assert HOST.find_invalid(law, ()) is None, law
+                assert HOST.find_unfit(name, law.parameters, ()) is None, law
     assert plain > 500

@@ -40,6 +40,7 @@ def rarer_specializations():
     # Too many for the short list.
     gk.rounding.adamw_step(*([np.ones(3, "bfloat16") for _ in range(40)] for _ in range(4)), step=1, lr=0.1, rng=0)
     gk.random.gamma(np.ones(4), np.ones(4), log=True)
+    gk.random.truncated_normal(loc=index)
     gk.boosting.leaf_outputs(x, x.astype(np.float64), index, 5000)
     gk.boosting.discretize_gradients(x, x, stochastic=False, constant_hessian=True, max_abs=(1, 1))
 

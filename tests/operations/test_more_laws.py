@@ -68,7 +68,7 @@ def test_truncated_normal_in_bfloat16_has_no_spike(backend):
 
 def test_truncated_normal_ends_on_any_word(backend, extreme_word):
     for lower, upper in ((-2, 2), (8, 9), (0.5, 0.6), (1e30, np.inf)):
-        x = host(truncated_normal(lower, upper, size=5, rng=0)).astype(float)
+        x = host(truncated_normal(lower, upper, size=5, dtype="float32", rng=0)).astype(float)
         assert ((x >= lower) & (x <= upper)).all()
 
 

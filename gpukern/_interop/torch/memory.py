@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..._core.arguments import Shape
 from ..._core.dtypes import SIGNED, UINT8, DType, viewable_dtype
 from ..._core.operation import Spec
 from ..._core.shapes import dense_strides
+from ..._core.tracing import torch_is_watching
 from ...backends import HOST, cuda_on
 from ...backends.cuda import runtime
 from ...backends.interface import NO_WAIT_IN_A_GRAPH, Backend
@@ -104,6 +106,20 @@ def _dense_tensors(tensors: Sequence[Any]) -> _DenseTensors | None:
     return _DenseTensors(map(_OUTLINE, tensors)) if is_plain else None
 
 
+class _Seed(threading.local):
+    """Memory to draw a seed into. A new tensor and its `item` would take three times as long."""
+
+    # Not at import, which may come while PyTorch is tracing.
+    @functools.cached_property
+    def tensor_and_word(self) -> tuple[Any, memoryview]:
+        values = np.zeros(1, np.int64)
+        with torch.inference_mode(False):
+            return torch.from_numpy(values), values.data
+
+
+_SEED = _Seed()
+
+
 class _Tensors(Kind):
     is_foreign = True
     address = staticmethod(torch.Tensor.data_ptr)
@@ -111,7 +127,11 @@ class _Tensors(Kind):
     @staticmethod
     def fresh_seed() -> int:
         """From the CPU's generator for any device: that needs no launch, and checkpointing always rewinds it."""
-        return int(torch.randint(2**63 - 1, (), device="cpu").item())
+        if torch_is_watching():
+            return int(torch.empty((), dtype=torch.int64, device="cpu").random_().item())
+        tensor, word = _SEED.tensor_and_word
+        tensor.random_()
+        return word[0]
 
     def fields(self, array: Any) -> tuple[Any, ...]:
         try:

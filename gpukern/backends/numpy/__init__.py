@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     extremes,
     feature_histograms,
     fill,
+    float32_fit,
     gamma_slopes,
     histogram,
     laws,

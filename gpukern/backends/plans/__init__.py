@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     dirichlet,
     elementwise,
     extremes,
+    float32_fit,
     gamma_slopes,
     logits,
     race,
