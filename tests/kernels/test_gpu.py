@@ -116,6 +116,21 @@ def test_a_graph_draws_fresh_numbers_on_each_replay(cp):
                 assert_same_bits(arrays_of(results), as_in_cupy(work(x, index, step)))
 
 
+def test_a_replay_writes_no_array_that_was_made_after_the_capture(cp):
+    x = cp.asarray(positive(500))
+    gk.calibration.calibrate(x, check=False)
+    cp.cuda.Device().synchronize()
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        threshold = gk.calibration.calibrate(x, check=False)
+        graph = stream.end_capture()
+        later = [cp.zeros(2**power, np.uint8) for power in range(16, 7, -1) for _ in range(4)]
+        graph.launch(stream)
+        stream.synchronize()
+    assert not any(array.get().any() for array in later)
+    assert float(threshold) == gk.calibration.calibrate(x.get())
+
+
 def test_a_graph_steps_a_long_list_of_parameters(cp):
     def step(lists, count):
         gk.rounding.adamw_step(*lists, step=count, lr=0.01, rng=gk.Key(1))

@@ -78,6 +78,8 @@ def external_stream(device: int, handle: int) -> Any:
         return _cupy().cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
+# Scratch that a graph writes on each replay. The default pool would hand it to the user's next array.
+_HELD_FOR_GRAPHS: list[Any] = []
 _COMPILING: dict[Module, threading.Lock] = {}
 
 
@@ -149,7 +151,17 @@ class CupyRuntime:
 
     def bytes_allocator(self, size: int) -> Callable[[], Any]:
         """Gives a pointer from CuPy's allocator, in half the time of an array."""
-        return functools.partial(self._cupy.cuda.alloc, size)
+        cuda, current_stream = self._cupy.cuda, self.current_stream
+
+        def allocate() -> Any:
+            pointer = cuda.alloc(size)
+            # The null stream cannot be captured. A pool of the user's own keeps its memory while they keep the pool.
+            is_captured = (stream := current_stream()).ptr and self.capturing(stream)
+            if is_captured and cuda.get_allocator() == self._cupy.get_default_memory_pool().malloc:
+                _HELD_FOR_GRAPHS.append(pointer)
+            return pointer
+
+        return allocate
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
         """For use while this is the current device."""
