@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
+from .._core.data_checks import BadData, element
 from .._core.derivatives import inputs_only
 from .._core.keys import Rng
 from .._core.operation import ARRAY, Args, Call, Op, Spec
@@ -14,13 +15,21 @@ from .._core.splits import Rows
 from .._interop import apply, traceable
 from ..backends.interface import Array, Computer, Stream
 from ._gradients import LEAST_FLOAT16_SHARE, nan_at_zero, raised, require_positive, unrounded, with_same_noise
-from ._laws import float_dtypes
+from ._laws import TOO_NARROW, WIDEN, float_dtypes
 from ._weights import require_weights
 
 
 def _rows(args: Args) -> Shape:
     own = rows_of("alpha", args.alpha.shape)
     return args.piece or args.size + own
+
+
+def _check(backend: Computer, args: Args) -> None:
+    alpha = args.alpha
+    require_weights(backend, "alpha", alpha)
+    # A share spreads over about as many last places as it would beside one other like it.
+    if args.by_default and (position := backend.find_unfit("Beta", (alpha, alpha), alpha.shape)) is not None:
+        raise BadData.at(position, alpha.shape, f"{TOO_NARROW}, got alpha={element(alpha, position)}", after=WIDEN)
 
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, first_row: Any) -> None:
@@ -53,7 +62,7 @@ DIRICHLET = Op(
     lambda args: [Spec((*_rows(args), args.alpha.shape[-1]), args.result)],
     _run,
     _SPLIT,
-    lambda backend, args: require_weights(backend, "alpha", args.alpha),
+    _check,
     gradient=_gradient,
     keep=inputs_only,
 )

@@ -44,8 +44,8 @@ _RULES: dict[LawName, str] = {
     "LogGamma": _GAMMA,
     "Beta": "a and b must be finite and positive",
 }
-_TOO_NARROW = "the draws must lie within the range of float32, the default dtype, and spread over 64 of its last places"
-_WIDEN = ': pass dtype="float64", or dtype="float32" to have them rounded'
+TOO_NARROW = "the draws must lie within the range of float32, the default dtype, and spread over 64 of its last places"
+WIDEN = ': pass dtype="float64", or dtype="float32" to have them rounded'
 # A location within this many spreads of 0 leaves them well over 64 last places of float32.
 _PLAIN_SPREADS = 2.0**15
 # Well inside the normal range of each dtype, and of the precision that it is worked in.
@@ -218,7 +218,7 @@ def _require_valid(backend: Computer, law: Law, names: tuple[str, ...], shape: S
     elif by_default and law.name in EXTENTS:
         position = backend.find_unfit(law.name, law.parameters, shape)
     if position is not None:
-        _refuse(_TOO_NARROW, law, names, position, shape, _WIDEN)
+        _refuse(TOO_NARROW, law, names, position, shape, WIDEN)
 
 
 def _refuse(rule: str, law: Law, names: tuple[str, ...], position: int, shape: Shape, advice: str = "") -> NoReturn:

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gpukern.random import beta, gamma, normal, truncated_normal, uniform
-from tests.support import FLOATS, assert_same_bits, reference
+from gpukern.random import beta, dirichlet, gamma, normal, truncated_normal, uniform
+from tests.support import FLOATS, assert_same_bits, host, reference
 
 
 def log_gamma(*parameters, **options):
@@ -80,6 +80,12 @@ def test_a_float32_that_was_chosen_is_kept(backend):
     assert_same_bits(normal(rounded, 1.0, rng=0), rounded)
     with pytest.raises(ValueError, match="dtype"):
         normal(rounded, 1e40, rng=0)
+
+
+def test_shares_that_float32_cannot_tell_apart_are_refused(backend):
+    with pytest.raises(ValueError, match=r"got alpha=100000000000000.0 at index 0: pass dtype"):
+        dirichlet([1e14, 1e14], 100, rng=0)
+    assert len(set(host(dirichlet([1e14, 1e14], 100, dtype="float64", rng=0))[:, 0])) == 100
 
 
 def test_integers_choose_nothing_and_the_error_has_the_place(put):
