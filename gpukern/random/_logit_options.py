@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,26 +80,27 @@ def _per_row(name: str, value: Any) -> Any:
     off, low, high, rule = OPTIONS[name]
     if value is None:
         return off
-    is_plain = type(value) is type(off)
-    if is_plain and low <= value <= high and value < 2**63:
+    if (type(value) is type(off) and low <= value <= high and value < 2**63) or is_array(value):
         return value
-    if is_array(value):
-        return value
-    whole = type(off) is not float
-    if arguments.is_number(value):
-        value = arguments.integer(name, value, -math.inf, math.inf) if whole else arguments.number(name, value)
-        if not low <= value <= high:
-            raise ValueError(f"{name} must {rule}, got {value}")
-        # A kernel takes an int as int64.
-        return value - 2**64 if whole and value >= 2**63 else value
-    if name in _SEEDS and isinstance(value, list | tuple):
-        if value and set(map(type, value)) == {int} and min(value) >= 0 and max(value) <= WORD_MAX:
-            return np.array(value, UINT64).view(Listed)
-        # NumPy would make floats of a list with values on both sides of 2**63.
-        items = np.array(value, object)
-        words = [arguments.integer(f"{name}[{i}]", item, low, high) % 2**64 for i, item in enumerate(items.flat)]
-        return np.array(words, UINT64).reshape(items.shape).view(Listed)
-    return as_listed(name, value, INTEGERS if whole else REALS)
+    whole, is_list = type(off) is not float, isinstance(value, (list, tuple))
+    if is_list and name in _SEEDS:
+        return _listed_words(name, value)
+    if is_list or not arguments.is_number(value):
+        return as_listed(name, value, INTEGERS if whole else REALS)
+    value = arguments.integer(name, value, -math.inf, math.inf) if whole else arguments.number(name, value)
+    if not low <= value <= high:
+        raise ValueError(f"{name} must {rule}, got {value}")
+    # A kernel takes an int as int64.
+    return value - 2**64 if whole and value >= 2**63 else value
+
+
+def _listed_words(name: str, values: Sequence[Any]) -> Listed:
+    """Seeds or steps, as uint64. NumPy would make floats of a list with values on both sides of 2**63."""
+    if set(map(type, values)) == {int} and min(values) >= 0 and max(values) <= WORD_MAX:
+        return np.array(values, UINT64).view(Listed)
+    items, (_, low, high, _) = np.array(values, object), OPTIONS[name]
+    words = [arguments.integer(f"{name}[{i}]", item, low, high) % 2**64 for i, item in enumerate(items.flat)]
+    return np.array(words, UINT64).reshape(items.shape).view(Listed)
 
 
 def unused_penalty(name: str, arrays: Mapping[str, Any]) -> str | None:
@@ -113,26 +114,21 @@ def unused_penalty(name: str, arrays: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _is_off(name: str, value: Any) -> bool:
-    """Whether it is the very number that turns the option off."""
-    return type(value) is type(_ALL_OFF[name]) and value == _ALL_OFF[name]
-
-
 def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays of WEIGHING and the static options, from a public function's keywords."""
-    arrays = _ALL_OFF.copy()
+    given = {}
     for name, off in _ALL_OFF.items():
         value = options.get(name)
         if value is not None and not (type(value) is type(off) and value == off):
-            arrays[name] = value if off is None else _per_row(name, value)
+            given[name] = value if off is None else _per_row(name, value)
+    arrays = _ALL_OFF | given
     for name in PENALTIES:
-        value = arrays[name]
+        value = given.get(name)
         if type(value) is float and value != _ALL_OFF[name] and (rule := unused_penalty(name, arrays)):
             raise ValueError(f"{name} must {rule}, got {value}")
     order = arguments.choice("order", options.get("order", "transformers"), ("transformers", "vllm"))
     method = arguments.choice("method", options.get("method", "cdf"), ("cdf", "gumbel"))
-    may_cut = not (_is_off("top_k", arrays["top_k"]) and _is_off("top_p", arrays["top_p"]))
-    return arrays, {"order": order, "method": method, "may_cut": may_cut}
+    return arrays, {"order": order, "method": method, "may_cut": "top_k" in given or "top_p" in given}
 
 
 def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
@@ -151,7 +147,8 @@ def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any],
         rng = _NO_KEY
     elif options.get("row_steps") is not None:
         raise ValueError("row_steps needs row_seeds; with rng, use a Key with a step")
-    arrays |= {option: _per_row(option, options.get(option)) for option in SEEDS}
+    for option in SEEDS:
+        arrays[option] = _per_row(option, options.get(option))
     call = {"rng": rng, "stream": stream, "offset": options.get("offset", 0), "check": options.get("check", True)}
     # The name becomes the key's where it can, so that a row draws the same by either road.
     if name and type(rng) is Key and not rng.name:

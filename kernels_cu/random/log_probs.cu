@@ -7,7 +7,7 @@ KERNEL(THREADS, LEAST_BLOCKS) summarize_rows(Summary* summaries, f64* probabilit
                                              Filters filters) {
     __shared__ Scratch scratch;
     const RowIndex index(blockIdx.x, layout.places);
-    Distribution row({layout, data}, peaks, index, filters, SURVEY_ARGUMENTS, scratch);
+    Distribution row({layout, data}, peaks, index, filters, survey_of(index.row, SURVEY_ARGUMENTS), room, scratch);
     i64 only = -1;
     if (row.greedy) only = row.first_token_of(row.peak, scratch), row.total = mass_of(row.unit());
     else if (row.valid) row.filter(true, nullptr, scratch);

@@ -97,8 +97,8 @@ DEVICE i64 draw_by_gumbel(const Distribution& row, const RowNoise& noise, Scratc
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < count; i += THREADS) {
         if (!is_listed && row.peaks[i / TILE] < low) continue;
-        const u32 token = is_listed ? row.list.tokens[i] : i;
-        const Rank rank = is_listed ? row.list.ranks[i] : row.rank_at(i);
+        const u32 token = is_listed ? row.list.tokens()[i] : i;
+        const Rank rank = is_listed ? row.list.ranks()[i] : row.rank_at(i);
         if (rank < low) continue;
         best = greater(best, Leader{gumbel_score(row.weight(rank), noise.token_word(token)), token}.packed());
     }

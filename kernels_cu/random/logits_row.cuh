@@ -82,7 +82,7 @@ struct TiledRow : LogitRow {
 #pragma unroll 1
         for (int among = list.exist() ? CANDIDATES : LONG_ROWS ? PEAKS : LOGITS;; ++among) {
             const bool is_list = HAS_LIST && among == CANDIDATES;
-            const Rank* const some = is_list ? list.ranks : LONG_ROWS && among == PEAKS ? peaks : nullptr;
+            const Rank* const some = is_list ? list.ranks() : LONG_ROWS && among == PEAKS ? peaks : nullptr;
             const auto visit = [&](Rank from, Rank to, auto body) {
                 for_each_rank<HAS_LIST>(some, is_list ? list.count() : tiles, from, to, body);
             };
@@ -128,8 +128,8 @@ struct TiledRow : LogitRow {
 #pragma unroll 1
         for (int start = threadIdx.x * ITEMS; start < count; start += THREADS * ITEMS) {
             // A list's room is a whole number of runs.
-            Ranks ranks = load<ITEMS>(list.ranks, start, Whole{});
-            const auto tokens = load<ITEMS>(list.tokens, start, Whole{});
+            Ranks ranks = load<ITEMS>(list.ranks(), start, Whole{});
+            const auto tokens = load<ITEMS>(list.tokens(), start, Whole{});
             const int inside = count - start;
 #pragma unroll
             for (int i = 0; i < ITEMS; ++i) ranks[i] = i < inside ? ranks[i] : NO_RANK;
@@ -189,11 +189,12 @@ struct Distribution : TiledRow, Rules {
     // The mass of what is kept, or 0 while it is not known.
     u64 total;
 
+    // With SURVEYED it reads `survey`, and otherwise `filters`.
     DEVICE Distribution(const Logits& logits, const Rank* all_peaks, const RowIndex& index, const Filters& filters,
-                        SURVEY_PARAMETERS, Scratch& scratch)
+                        Survey* survey, u32 room, Scratch& scratch)
         : TiledRow(logits, all_peaks, index),
-          Rules(SURVEYED ? surveys[index.row].rules : Rules(highest_of(peaks, tiles, scratch), length, filters, index)),
-          list(index.row, SURVEY_ARGUMENTS), total(SURVEYED ? surveys[index.row].total : 0) {}
+          Rules(SURVEYED ? survey->rules : Rules(highest_of(peaks, tiles, scratch), length, filters, index)),
+          list(Candidates::of(survey, room)), total(SURVEYED ? survey->total : 0) {}
 
     DEVICE auto tile_weights() const {
         return [this](i64 tile) { return weights(ranks(tile)); };

@@ -93,14 +93,14 @@ DEVICE Guess guess_cut(const TiledRow& row, const Rules& rules, i64 room, Scratc
 }
 
 // One block to a row.
-KERNEL(THREADS, LEAST_BLOCKS) start_survey(Survey* surveys, i64 room, const IN* data, Layout layout, const Rank* peaks,
+KERNEL(THREADS, LEAST_BLOCKS) start_survey(SURVEY_PARAMETERS, const IN* data, Layout layout, const Rank* peaks,
                                            const Rank* raw_peaks, Filters filters) {
     __shared__ Scratch scratch;
     const TiledRow row({layout, data}, peaks, RowIndex(blockIdx.x, layout.places));
     const Rules rules(highest_of(row.peaks, row.tiles, scratch), row.length, filters, row.index);
     Rank raw_peak = rules.peak;
     if constexpr (RAW && ADJUSTED) raw_peak = highest_of(raw_peaks + row.index.row * row.tiles, row.tiles, scratch);
-    Survey& survey = surveys[blockIdx.x];
+    Survey& survey = *survey_of(blockIdx.x, SURVEY_ARGUMENTS);
     if (threadIdx.x == 0) survey = {rules, Guess(), rules.weighs_all() ? rules.floor_of_mass() : INF_RANK, raw_peak};
     if (rules.top_k == 0 && rules.top_p == 1.0) return;
     const Guess guess = guess_cut(row, rules, room, scratch);
@@ -131,13 +131,13 @@ struct Claim {
         if (threadIdx.x % WARP == WARP - 1 && through) first = atomicAdd(candidate_count, through);
     }
 
-    DEVICE void fill(const Reals& logits, u32 start, Rank* ranks, u32* tokens, u32 room) const {
+    DEVICE void fill(const Reals& logits, u32 start, const Candidates& list) const {
         u32 at = team_last<WARP>(first) + through;
-        if (at > room) return;
+        if (at > list.room) return;
 #pragma unroll 1
         for (u32 left = mask; left; left &= left - 1) {
             const int i = first_of(left);
-            --at, ranks[at] = rank_of(element(logits, i)), tokens[at] = start + i;
+            --at, list.ranks()[at] = rank_of(element(logits, i)), list.tokens()[at] = start + i;
         }
     }
 };
@@ -158,7 +158,7 @@ KERNEL(BLOCK, SWEEP_LEAST_BLOCKS) sweep_rows(u64* masses, const IN* data, Layout
     // The last rows go first, since `logit_peaks` has left them in the cache.
     const i64 number = rows - 1 - warp / (u32)parts;
     if (number < 0) return;
-    Survey& survey = surveys[number];
+    Survey& survey = *survey_of(number, SURVEY_ARGUMENTS);
     const Rules rules = survey.rules;
     if (!rules.valid) return;
     const TiledRow row({layout, data}, peaks, RowIndex(number, layout.places));
@@ -169,8 +169,7 @@ KERNEL(BLOCK, SWEEP_LEAST_BLOCKS) sweep_rows(u64* masses, const IN* data, Layout
     const bool lists = guess.floor < INF_RANK, some_are_sure = guess.sure < INF_RANK;
     const bool draws = some_are_sure || rules.cuts_nothing(), keeps_masses = draws && !GUMBEL;
     u64* const row_masses = masses + number * row.tiles;
-    Rank* const ranks = candidate_ranks + number * room;
-    u32* const tokens = candidate_tokens + number * room;
+    const Candidates list = {&survey, (u32)room};
 
     u64 total = 0, raw_total = 0, sure_mass = 0;
     Leader leader;
@@ -201,7 +200,7 @@ KERNEL(BLOCK, SWEEP_LEAST_BLOCKS) sweep_rows(u64* masses, const IN* data, Layout
             if (keeps_masses)
                 if (const u64 sum = team_reduce<WARP>(mass, Sum()); threadIdx.x % WARP == 0) row_masses[tile] = sum;
         }
-        if (lists) claim.fill(logits, start, ranks, tokens, room);
+        if (lists) claim.fill(logits, start, list);
     });
     if (rules.weighs_all()) add_across_grid(&survey.total, total);
     if (RAW) add_across_grid(&survey.raw_total, raw_total);

@@ -20,29 +20,34 @@ struct Survey {
     // The packed winner by the Gumbel method, among the sure tokens, or among all if rules.cuts_nothing().
     u64 leader;
 };
-static_assert(sizeof(Survey) <= 160, "Python allocates 160 bytes for each");
+constexpr int SURVEY_BYTES = 160;
+static_assert(sizeof(Survey) <= SURVEY_BYTES, "as in plans/logits.py");
 
-// surveys[rows], and the candidates' ranks[rows][room] and tokens[rows][room].
-#define SURVEY_PARAMETERS Survey* surveys, Rank* candidate_ranks, u32* candidate_tokens, i64 room
-#define SURVEY_ARGUMENTS surveys, candidate_ranks, candidate_tokens, room
+// Each row's part of `surveys` holds its Survey, then the ranks[room] and the tokens[room] of its candidates.
+#define SURVEY_PARAMETERS u8* surveys, i64 room
+#define SURVEY_ARGUMENTS surveys, room
+
+DEVICE Survey* survey_of(i64 row, SURVEY_PARAMETERS) {
+    return (Survey*)(surveys + row * (SURVEY_BYTES + room * (sizeof(Rank) + sizeof(u32))));
+}
 
 // A row's candidates. Tiles are in any order, but each one's tokens stand together. What the survey says of them is
 // read where it is needed, which spares registers.
 struct Candidates {
-    const Survey* survey = nullptr;
-    const Rank* ranks = nullptr;
-    const u32* tokens = nullptr;
+    Survey* survey = nullptr;
+    u32 room = 0;
     // The guess's, or INF_RANK if the list is of no use.
     Rank floor = INF_RANK;
 
-    Candidates() = default;
+    DEVICE Rank* ranks() const { return (Rank*)((u8*)survey + SURVEY_BYTES); }
+    DEVICE u32* tokens() const { return (u32*)(ranks() + room); }
+    DEVICE u32 count() const { return survey->candidate_count; }
 
-    DEVICE Candidates(i64 row, SURVEY_PARAMETERS)
-        : survey(surveys + row), ranks(candidate_ranks + row * room), tokens(candidate_tokens + row * room) {
-        if (SURVEYED && count() <= room) floor = survey->guess.floor;
+    // After the sweep.
+    static DEVICE Candidates of(Survey* survey, u32 room) {
+        return {survey, room, SURVEYED && survey->candidate_count <= room ? survey->guess.floor : INF_RANK};
     }
 
-    DEVICE u32 count() const { return survey->candidate_count; }
     DEVICE bool exist() const { return SURVEYED && floor < INF_RANK; }
     DEVICE void give_up() { floor = INF_RANK; }
     // Whether every token from `low` up is listed or sure.

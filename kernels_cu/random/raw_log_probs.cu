@@ -33,16 +33,17 @@ DEVICE void list_likeliest(Listed* list, const TiledRow& row, Rank peak, int top
 // masses[rows][tiles] is scratch, and shared memory holds `top_n` of Listed.
 KERNEL(THREADS, LEAST_BLOCKS) raw_log_probs(Real* raw, i64* top_tokens, Real* top_raw, i64 top_n, const i64* tokens,
                                             u64* masses, const IN* data, Layout layout, const Rank* peaks,
-                                            const Survey* surveys) {
+                                            SURVEY_PARAMETERS) {
     __shared__ Scratch scratch;
     __shared__ u32 listed;
     const i64 number = blockIdx.x, token = tokens[number];
     const TiledRow row({layout, data}, peaks, RowIndex(number, layout.places));
-    const Kept all(SURVEYED ? surveys[number].raw_peak : highest_of(row.peaks, row.tiles, scratch), row.length);
+    const Survey* const survey = survey_of(number, SURVEY_ARGUMENTS);
+    const Kept all(SURVEYED ? survey->raw_peak : highest_of(row.peaks, row.tiles, scratch), row.length);
     const bool valid = is_finite_rank(all.peak) && token >= 0;
     const auto weights = [&](i64 tile) { return all.weights(row.ranks(tile)); };
     u64 total = 0;
-    if (valid) total = SURVEYED ? surveys[number].raw_total : row.weigh(all.floor_of_mass(), weights, nullptr, scratch);
+    if (valid) total = SURVEYED ? survey->raw_total : row.weigh(all.floor_of_mass(), weights, nullptr, scratch);
     if (threadIdx.x == THREADS - 1) raw[number] = Summary{all, total, -1}.log_prob(row, token);
 
     Listed* const list = (Listed*)dynamic_shared();

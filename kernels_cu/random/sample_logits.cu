@@ -7,13 +7,13 @@ KERNEL(THREADS, LEAST_BLOCKS) sample_logits(i64* tokens, Real* kept, u64* masses
                                             u64 first_row, STREAM_PARAMETERS) {
     __shared__ Scratch scratch;
     const RowIndex index(blockIdx.x, layout.places);
-    Distribution row({layout, data}, peaks, index, filters, SURVEY_ARGUMENTS, scratch);
+    Distribution row({layout, data}, peaks, index, filters, survey_of(index.row, SURVEY_ARGUMENTS), room, scratch);
     masses += index.row * row.tiles;
     i64 token = -1;
     if (row.greedy) {
         token = row.first_token_of(row.peak, scratch), row.total = mass_of(row.unit());
     } else if (SURVEYED && GUMBEL && row.cuts_nothing()) {
-        token = Leader::token_of(surveys[index.row].leader);
+        token = Leader::token_of(row.list.survey->leader);
     } else if (row.valid) {
         const RowNoise noise(seeds, index, first_row + index.row, STREAM_ARGUMENTS);
         const u64 word = noise.word(0);

@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.dtypes import FLOAT64, UINT32, UINT64, UNSIGNED, wide
+from ..._core.dtypes import FLOAT64, UINT8, UINT32, UINT64, UNSIGNED, wide
 from ..interface import Array, Filters, Logits, Module, Operand, Peaks, RowNoise, Stream, WeighedDraft
 from . import tuning
 from .device import NULL, WARP, Device, ceil_div, plan
 from .logits_operands import RowOperands, as_struct, kernels_for, kind_of
+from .stand_ins import Struct
 
 # As in logits_row.cuh, logits_survey.cuh, raw_log_probs.cu and logit_checks.cu.
-_SUMMARY_WORDS, _SURVEY_WORDS, _LISTED_BYTES, _MOST_BOUNDS = 8, 20, 16, 10
+_SUMMARY_WORDS, _SURVEY_BYTES, _LISTED_BYTES, _MOST_BOUNDS = 8, 160, 16, 10
 _MOST_BLOCKS = 2**31 - 1
 # The kernels count a row's tiles in 32 bits, and a survey its tokens and all rows' tiles too.
 _LONGEST, _LONGEST_SURVEYED = 2**38, 2**31
-_NO_SURVEY, _NO_BOUNDS = (NULL, NULL, NULL, 0), (NULL, 0, 0, 0, 0.0, 0.0)
+_NO_SURVEY, _NO_BOUNDS = (NULL, 0), (0, 0, 0, 0.0, 0.0)
+_NO_FILTERS = Filters(1.0, 0, 1.0, 0.0, min_p_first=False)
 _NO_NOISE = RowNoise(Stream(0, 0, 0), 0, None, 0, gumbel=False)
 
 
@@ -53,11 +55,12 @@ def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks
 def has_bad_row(device: Device, peaks: Peaks, bounds: Sequence[tuple[Array, float, float]]) -> None:
     rows, tiles = peaks.adjusted.shape
     longest = max((array.size for array, _, _ in bounds), default=0)
-    entries = [(a, kind_of(a.dtype), a.itemsize, a.size, float(low), float(high)) for a, low, high in bounds]
-    all_bounds = as_struct(*entries, *[_NO_BOUNDS] * (_MOST_BOUNDS - len(bounds)))
+    entries = [(kind_of(a.dtype), a.itemsize, a.size, float(low), float(high)) for a, low, high in bounds]
+    unused = _MOST_BOUNDS - len(bounds)
+    checks = as_struct((rows, tiles, len(bounds), longest), *entries, _NO_BOUNDS * unused)
+    checked = as_struct((peaks.adjusted, _or_null(peaks.raw), *(array for array, _, _ in bounds)), (NULL,) * unused)
     kernels = kernels_for("logit_checks", Logits(np.empty(0, f"f{peaks.adjusted.itemsize}")))
-    args = (peaks.adjusted, _or_null(peaks.raw), rows, tiles, all_bounds, len(bounds), longest)
-    device.first_bad(kernels, "find_bad_row", max(rows * device.warp, len(bounds) * longest), 1, *args)
+    device.first_bad(kernels, "find_bad_row", max(rows * device.warp, len(bounds) * longest), 1, checks, checked)
 
 
 class _Rows:
@@ -68,6 +71,7 @@ class _Rows:
         self.operands = RowOperands(device.memory, logits.values.shape[:-1])
         self.count, tiles = peaks.shape
         self._length = logits.values.shape[-1]
+        self._candidate_bytes = peaks.itemsize + UINT32.itemsize
         self._long = tiles > tuning.LOGITS_TILES_FOR_A_WARP
         self._surveyed = (
             tiles > device.tuned["LOGITS_TILES_FOR_A_BLOCK"] and max(self._length, peaks.size) < _LONGEST_SURVEYED
@@ -87,7 +91,7 @@ class _Rows:
     def _room(self, filters: Filters) -> int:
         """For each row's candidates, in whole tiles."""
         wanted = self._length // tuning.LOGITS_TOKENS_PER_CANDIDATE if filters.may_cut else 0
-        affordable = tuning.SCRATCH_BYTES // (self.count * (self._peaks.itemsize + UINT32.itemsize))
+        affordable = tuning.SCRATCH_BYTES // (self.count * self._candidate_bytes)
         tile = self._device.tuned["LOGITS_TILE"]
         return min(wanted, affordable) // tile * tile
 
@@ -96,14 +100,12 @@ class _Rows:
         if not self._surveyed or not self.count:
             return _NO_SURVEY
         device, room = self._device, self._room(filters)
-        surveys = device.memory.empty((self.count, _SURVEY_WORDS), UINT64)
-        dtypes = self._peaks.dtype, UINT32
-        ranks, tokens = (device.memory.empty((self.count, room), dtype) if room else NULL for dtype in dtypes)
+        survey = device.memory.empty((self.count, _SURVEY_BYTES + room * self._candidate_bytes), UINT8), room
         macros = {"GUMBEL": int(noise.gumbel), "RAW": int(raw_peaks is not None)}
-        args = (surveys, room, *self.source, _or_null(raw_peaks), self.operands.filters(filters))
+        args = (*survey, *self.source, _or_null(raw_peaks), self.operands.filters(filters))
         self.launch("logits_survey", "start_survey", self.count, *args, **macros)
 
-        survey, parts = (surveys, ranks, tokens, room), _parts(device, *self._peaks.shape)
+        parts = _parts(device, *self._peaks.shape)
         # Only the Gumbel method draws during the sweep.
         seeds = self.operands.noise(noise if noise.gumbel else _NO_NOISE)
         args = (self.masses, *self.source, *survey, self.count, parts, *seeds)
@@ -111,8 +113,12 @@ class _Rows:
         device.launch(self._kernels("logits_survey", **macros), "sweep_rows", blocks, *args)
         return survey
 
+    def _unread(self, filters: Filters) -> Struct:
+        """The filters, unless a survey has read them. A struct of constants costs a call nothing to pack."""
+        return self.operands.filters(_NO_FILTERS if self._surveyed else filters)
+
     def sample(self, tokens: Array, kept: Array, survey: tuple[Any, ...], filters: Filters, noise: RowNoise) -> None:
-        args = (tokens, kept, self.masses, *self.source, *survey, self.operands.filters(filters))
+        args = (tokens, kept, self.masses, *self.source, *survey, self._unread(filters))
         seeds = self.operands.noise(noise)
         self.launch("sample_logits", "sample_logits", self.count, *args, *seeds, GUMBEL=int(noise.gumbel))
 
@@ -125,7 +131,7 @@ class _Rows:
         logs: Array = NULL,
     ) -> None:
         args = (summaries, probabilities, logs, as_struct(self.operands.option(tokens)), *self.source)
-        options = (*self.survey(filters), self.operands.filters(filters))
+        options = (*self.survey(filters), self._unread(filters))
         self.launch("log_probs", "summarize_rows", self.count, *args, *options)
 
     def summaries(self, filters: Filters, tokens: Operand = -1, probabilities: Array = NULL) -> Array:
@@ -151,7 +157,7 @@ def sample_with_log_probs(
     survey = rows.survey(filters, noise, peaks.adjusted if peaks.raw is None else peaks.raw)
     rows.sample(tokens, kept, survey, filters, noise)
     given = rows if peaks.raw is None else _Rows(device, Logits(logits.values), peaks.raw)
-    args = (raw, top_tokens, top_raw, top_n, tokens, given.masses, *given.source, survey[0])
+    args = (raw, top_tokens, top_raw, top_n, tokens, given.masses, *given.source, *survey)
     given.launch("raw_log_probs", "raw_log_probs", rows.count, *args, shared=top_n * _LISTED_BYTES)
 
 
