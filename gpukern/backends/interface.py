@@ -152,6 +152,8 @@ class Peaks(NamedTuple):
     adjusted: Array
     # Of the logits as given, if they were asked for and may differ.
     raw: Array | None = None
+    # For the backend's later steps.
+    scratch: Array | None = None
 
 
 class WeighedDraft(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import WORD_MAX, Shape
-from .._core.dtypes import INTEGERS, LARGEST_FLOAT, REALS, UINT32, UINT64, DTypeSet
+from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT, REALS, UINT32, UINT64, DTypeSet
 from .._core.keys import Key, renamed
 from .._core.operation import Args, Input
 from .._core.shapes import fits, shape_or_scalar
@@ -45,6 +45,9 @@ _SEEDS = {
 OPTIONS = _FILTERS_AND_PENALTIES | _SEEDS
 PER_ROW, SEEDS = tuple(_FILTERS_AND_PENALTIES), tuple(_SEEDS)
 PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+# The types in an option's usual list, and the dtype that holds them.
+_PLAIN_LISTS = {name: ({float}, FLOAT64) for name in PER_ROW} | {"top_k": ({int}, INT64)}
+_PLAIN_LISTS |= {name: ({int}, UINT64) for name in SEEDS}
 
 LOGITS = Input(strided=True)
 _PER_TOKEN = {
@@ -80,12 +83,14 @@ def _per_row(name: str, value: Any) -> Any:
     off, low, high, rule = OPTIONS[name]
     if value is None:
         return off
+    if type(value) is list and (plain := _plain_list(name, value)) is not None:
+        return plain
     if (type(value) is type(off) and low <= value <= high and value < 2**63) or is_array(value):
         return value
-    whole, is_list = type(off) is not float, isinstance(value, (list, tuple))
-    if is_list and name in _SEEDS:
+    whole = type(off) is not float
+    if name in _SEEDS and isinstance(value, list | tuple):
         return _listed_words(name, value)
-    if is_list or not arguments.is_number(value):
+    if not arguments.is_number(value):
         return as_listed(name, value, INTEGERS if whole else REALS)
     value = arguments.integer(name, value, -math.inf, math.inf) if whole else arguments.number(name, value)
     if not low <= value <= high:
@@ -94,10 +99,19 @@ def _per_row(name: str, value: Any) -> Any:
     return value - 2**64 if whole and value >= 2**63 else value
 
 
+def _plain_list(name: str, values: list[Any]) -> Listed | None:
+    """What a server sends for every token, converted quickly. None for any other list."""
+    kinds, dtype = _PLAIN_LISTS[name]
+    if not values or not kinds.issuperset(map(type, values)):
+        return None
+    try:
+        return np.array(values, dtype).view(Listed)
+    except OverflowError:
+        return None
+
+
 def _listed_words(name: str, values: Sequence[Any]) -> Listed:
     """Seeds or steps, as uint64. NumPy would make floats of a list with values on both sides of 2**63."""
-    if set(map(type, values)) == {int} and min(values) >= 0 and max(values) <= WORD_MAX:
-        return np.array(values, UINT64).view(Listed)
     items, (_, low, high, _) = np.array(values, object), OPTIONS[name]
     words = [arguments.integer(f"{name}[{i}]", item, low, high) % 2**64 for i, item in enumerate(items.flat)]
     return np.array(words, UINT64).reshape(items.shape).view(Listed)
@@ -114,6 +128,14 @@ def unused_penalty(name: str, arrays: Mapping[str, Any]) -> str | None:
     return None
 
 
+def _require_penalties_used(arrays: Mapping[str, Any]) -> None:
+    """Those that are numbers."""
+    for name in PENALTIES:
+        value = arrays[name]
+        if type(value) is float and value != _ALL_OFF[name] and (rule := unused_penalty(name, arrays)):
+            raise ValueError(f"{name} must {rule}, got {value}")
+
+
 def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays of WEIGHING and the static options, from a public function's keywords."""
     given = {}
@@ -122,10 +144,8 @@ def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
         if value is not None and not (type(value) is type(off) and value == off):
             given[name] = value if off is None else _per_row(name, value)
     arrays = _ALL_OFF | given
-    for name in PENALTIES:
-        value = given.get(name)
-        if type(value) is float and value != _ALL_OFF[name] and (rule := unused_penalty(name, arrays)):
-            raise ValueError(f"{name} must {rule}, got {value}")
+    if not given.keys().isdisjoint(PENALTIES):
+        _require_penalties_used(arrays)
     order = arguments.choice("order", options.get("order", "transformers"), ("transformers", "vllm"))
     method = arguments.choice("method", options.get("method", "cdf"), ("cdf", "gumbel"))
     return arrays, {"order": order, "method": method, "may_cut": "top_k" in given or "top_p" in given}

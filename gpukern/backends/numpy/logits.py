@@ -104,7 +104,7 @@ def logit_peaks(logits: Logits, with_raw: bool = False) -> Peaks:
 @reference
 def has_bad_row(peaks: Peaks, bounds: Sequence[tuple[np.ndarray, float, float]]) -> bool:
     """Whether a row's maximum is not finite, or one of the dense arrays has a value outside its [low, high]."""
-    are_finite = all(np.isfinite(maxima).all() for maxima in peaks if maxima is not None)
+    are_finite = all(np.isfinite(maxima).all() for maxima in (peaks.adjusted, peaks.raw) if maxima is not None)
     return not are_finite or any(find_outside(*own) is not None for own in bounds)
 
 

@@ -43,12 +43,15 @@ def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks
     rows, tiles = math.prod(shape), ceil_div(length, device.tuned["LOGITS_TILE"])
     if rows > _MOST_BLOCKS or length >= _LONGEST:
         raise ValueError(f"logits must have fewer than 2**31 rows of fewer than 2**38, got {rows} of {length}")
-    peaks = device.memory.empty((rows, tiles), UNSIGNED[wide(logits.values.dtype).itemsize])
-    raw = device.memory.empty(peaks.shape, peaks.dtype) if with_raw and logits.is_adjusted else None
+    # One allocation has a 64-bit mass for each tile, then the peaks, then any raw peaks.
+    dtype, has_raw = UNSIGNED[wide(logits.values.dtype).itemsize], with_raw and logits.is_adjusted
+    first = UINT64.itemsize // dtype.itemsize
+    planes = device.memory.empty((first + 1 + has_raw, rows, tiles), dtype)
+    peaks, raw = planes[first], planes[first + 1] if has_raw else None
     parts = _parts(device, rows, tiles)
     args = (peaks, _or_null(raw), *RowOperands(device.memory, tuple(shape)).logits(logits), rows, parts)
     device.launch(kernels_for("logit_peaks", logits), "logit_peaks", device.blocks_for(rows * parts * WARP), *args)
-    return Peaks(peaks, raw)
+    return Peaks(peaks, raw, planes[:first])
 
 
 @plan
@@ -66,7 +69,8 @@ def has_bad_row(device: Device, peaks: Peaks, bounds: Sequence[tuple[Array, floa
 class _Rows:
     """Launches the kernels that follow `logit_peaks`."""
 
-    def __init__(self, device: Device, logits: Logits, peaks: Array) -> None:
+    def __init__(self, device: Device, logits: Logits, found: Peaks) -> None:
+        peaks, self.masses = found.adjusted, found.scratch
         self._device, self._logits, self._peaks = device, logits, peaks
         self.operands = RowOperands(device.memory, logits.values.shape[:-1])
         self.count, tiles = peaks.shape
@@ -76,7 +80,6 @@ class _Rows:
         self._surveyed = (
             tiles > device.tuned["LOGITS_TILES_FOR_A_BLOCK"] and max(self._length, peaks.size) < _LONGEST_SURVEYED
         )
-        self.masses = device.memory.empty(peaks.shape, UINT64)
         # The arguments `data`, `layout` and `peaks`.
         self.source = (*self.operands.logits(logits), peaks)
 
@@ -144,7 +147,7 @@ class _Rows:
 def sample_logits(
     device: Device, tokens: Array, logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
 ) -> None:
-    rows = _Rows(device, logits, peaks.adjusted)
+    rows = _Rows(device, logits, peaks)
     rows.sample(tokens, NULL, rows.survey(filters, noise), filters, noise)
 
 
@@ -153,23 +156,23 @@ def sample_with_log_probs(
     device: Device, results: list[Array], logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
 ) -> None:
     tokens, raw, kept, top_tokens, top_raw = results
-    rows, top_n = _Rows(device, logits, peaks.adjusted), top_tokens.shape[-1]
+    rows, top_n = _Rows(device, logits, peaks), top_tokens.shape[-1]
     survey = rows.survey(filters, noise, peaks.adjusted if peaks.raw is None else peaks.raw)
     rows.sample(tokens, kept, survey, filters, noise)
-    given = rows if peaks.raw is None else _Rows(device, Logits(logits.values), peaks.raw)
+    given = rows if peaks.raw is None else _Rows(device, Logits(logits.values), peaks._replace(adjusted=peaks.raw))
     args = (raw, top_tokens, top_raw, top_n, tokens, given.masses, *given.source, *survey)
     given.launch("raw_log_probs", "raw_log_probs", rows.count, *args, shared=top_n * _LISTED_BYTES)
 
 
 @plan
 def log_probs(device: Device, out: Array, tokens: Operand, logits: Logits, peaks: Peaks, filters: Filters) -> None:
-    _Rows(device, logits, peaks.adjusted).summarize(filters, tokens, logs=out)
+    _Rows(device, logits, peaks).summarize(filters, tokens, logs=out)
 
 
 @plan
 def weigh_draft(device: Device, tokens: Array, logits: Logits, peaks: Peaks, filters: Filters) -> WeighedDraft:
     probabilities = device.memory.empty(tokens.shape, FLOAT64)
-    summaries = _Rows(device, logits, peaks.adjusted).summaries(filters, tokens, probabilities)
+    summaries = _Rows(device, logits, peaks).summaries(filters, tokens, probabilities)
     return WeighedDraft(logits, probabilities, summaries)
 
 
@@ -184,7 +187,7 @@ def verify_draft(
     filters: Filters,
     noise: RowNoise,
 ) -> None:
-    requests, target = results[1].shape[0], _Rows(device, logits, peaks.adjusted)
+    requests, target = results[1].shape[0], _Rows(device, logits, peaks)
     if draft is None:
         drafted = (*target.source[:2], NULL, NULL)
     else:
