@@ -40,7 +40,9 @@ KERNEL(BLOCK) find_bad_row(u64* status, const Checks checks, const Checked check
     for (const i64 item : thread_share(checks.arrays * checks.longest)) {
         const i64 array = item / checks.longest, position = item % checks.longest;
         const Bounds bounds = checks.bounds[array];
-        if (position < bounds.count) is_good &= bounds.hold_at(checked.addresses[array], position);
+        u64 address = 0;
+        with_index<MOST_BOUNDS>((int)array, [&](int i) { address = checked.addresses[i]; });
+        if (position < bounds.count) is_good &= bounds.hold_at(address, position);
     }
     for_each_team<WARP>(checks.rows, [&](i64 row, bool) {
         is_good &= has_finite_peak(checked.peaks + row * checks.tiles, checks.tiles);
