@@ -57,19 +57,22 @@ DEVICE Guess guess_by_mass(const TiledRow& row, const Rules& rules, const Census
         u64 target = (u64)(to_drop * (percent * 0.01) / sample_weight(row));
         return find_crossing([&](i64) { return all[bin] * mass; }, BINS, target, scratch);
     };
-    const Rank heavy = rules.floor_of_mass(convert<Real>(to_drop * (1.0 / LOGITS_HEAVY_TOKENS)));
     const i64 dropped = bins_within(LOGITS_DROPPED_PERCENT);
-    if (dropped < 0) return {heavy};
-    const Rank floor = greater(lesser(heavy, census.top_of(BINS - dropped)), rules.floor_of_mass());
 
     // Unless the row is flat, the total may be far too low, and no token is sure. Nor is one while min-p has to come.
     const u32 sampled = team_reduce<THREADS>(threadIdx.x >= dropped ? all[bin] : 0, Sum(), (u32*)scratch.warps);
     const bool is_flat = of_others > of_peaks * LOGITS_FLAT_RATIO || sampled * sample_weight(row) > 0.9 * room;
-    if (!is_flat || to_bits(rules.least_share) != to_bits(rules.min_p)) return {floor};
-    const i64 unsure = bins_within(LOGITS_UNSURE_PERCENT);
-    return {floor, unsure < 0 ? INF_RANK : census.top_of(BINS - 1 - unsure) + 1};
+    const bool may_be_sure = is_flat && dropped >= 0 && to_bits(rules.least_share) == to_bits(rules.min_p);
+    const i64 unsure = may_be_sure ? bins_within(LOGITS_UNSURE_PERCENT) : -1;
+    if (threadIdx.x > 0) return {};
+
+    Guess guess = {rules.floor_of_mass(convert<Real>(to_drop * (1.0 / LOGITS_HEAVY_TOKENS)))};
+    if (dropped >= 0) guess.floor = greater(lesser(guess.floor, census.top_of(BINS - dropped)), rules.floor_of_mass());
+    if (unsure >= 0) guess.sure = census.top_of(BINS - 1 - unsure) + 1;
+    return guess;
 }
 
+// For a whole block. Thread 0 gets the result.
 DEVICE Guess guess_cut(const TiledRow& row, const Rules& rules, i64 room, Scratch& scratch) {
     u32 *const all = scratch.low_words, *const ordinary = scratch.high_words;
     for (int bin = threadIdx.x; bin < BINS; bin += THREADS) all[bin] = ordinary[bin] = 0;
