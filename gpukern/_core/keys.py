@@ -257,11 +257,15 @@ def is_replayable(rng: Rng) -> bool:
     return type(rng) is Key and not getattr(rng, "_step_was_read", False)
 
 
-def frozen_in_a_graph(rng: Rng) -> ValueError:
+class FrozenInAGraph(ValueError):
+    """Every replay of a CUDA graph would draw the same noise."""
+
+
+def frozen_in_a_graph(rng: Rng) -> FrozenInAGraph:
     if type(rng) is Key:
-        return ValueError(
+        return FrozenInAGraph(
             "during graph capture a key's step cannot be an array on the host, as every replay would repeat its "
             "value: move it to the device"
         )
     got = arguments.describe(rng)
-    return ValueError(f"during graph capture rng must be a Key, as every replay would repeat it; got {got}")
+    return FrozenInAGraph(f"during graph capture rng must be a Key, as every replay would repeat it; got {got}")

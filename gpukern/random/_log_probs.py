@@ -13,7 +13,7 @@ from ._logits import check_logits, leading_shape, read_logits
 
 
 def _check_one_token(args: Args, inputs: dict[str, Any]) -> None:
-    token, length = inputs["tokens"], args.logits.shape[-1]
+    token, length = inputs["tokens"], shared.vocabulary(args, args.logits)
     if args.check and type(token) is int and not 0 <= token < length:
         raise ValueError(f"tokens must be in [0, {length}), got {token}")
 

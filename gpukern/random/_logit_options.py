@@ -10,10 +10,11 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import WORD_MAX, Shape
 from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT, REALS, UINT32, UINT64, DTypeSet
-from .._core.keys import Key, renamed
+from .._core.keys import FrozenInAGraph, Key, renamed
 from .._core.operation import Args, Input
 from .._core.shapes import fits, shape_or_scalar
-from .._interop import Listed, as_listed, is_array
+from .._core.tracing import jax_is_recording, torch_is_recording
+from .._interop import Listed, as_listed, is_array, one_key
 from ..backends.interface import Array, Computer, Filters, Logits, RowNoise, Stream
 
 # Not a subnormal, which XLA's threads compare as 0.
@@ -67,7 +68,7 @@ def _inputs(options: Mapping[str, _Option]) -> dict[str, Input]:
 # The inputs of an operation that only weighs tokens, and of one that draws them.
 WEIGHING = _inputs(_FILTERS_AND_PENALTIES) | _PER_TOKEN
 DRAWING = WEIGHING | _inputs(_SEEDS)
-_NAMES = {*DRAWING, "order", "method", "name", "rng", "offset", "check"}
+_NAMES = {*DRAWING, "vocab_size", "order", "method", "name", "rng", "offset", "check"}
 _ALL_OFF = {name: option.off for name, option in _FILTERS_AND_PENALTIES.items()} | dict.fromkeys(PER_TOKEN)
 _NO_KEY = Key(0)
 
@@ -148,14 +149,45 @@ def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
         _require_penalties_used(arrays)
     order = arguments.choice("order", options.get("order", "transformers"), ("transformers", "vllm"))
     method = arguments.choice("method", options.get("method", "cdf"), ("cdf", "gumbel"))
-    return arrays, {"order": order, "method": method, "may_cut": "top_k" in given or "top_p" in given}
+    if (vocab_size := options.get("vocab_size")) is not None:
+        vocab_size = arguments.integer("vocab_size", vocab_size, 1, 2**62)
+    may_cut = "top_k" in given or "top_p" in given
+    return arrays, {"order": order, "method": method, "may_cut": may_cut, "vocab_size": vocab_size}
 
 
-def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def _row_seeds(seeds: Any, logits: Any) -> Any:
+    """As `_per_row`, with a fresh seed for each entry that is None."""
+    if type(seeds) is list and (plain := _plain_list("row_seeds", seeds)) is not None:
+        return plain
+    if isinstance(seeds, list | tuple) or (isinstance(seeds, np.ndarray) and seeds.dtype == object):
+        entries = np.array(seeds, object)
+        unseeded = [i for i, entry in enumerate(entries.flat) if entry is None]
+        if unseeded:
+            # Neighbouring seeds have independent streams, so one draw of entropy serves all rows.
+            first = _fresh_seed(logits)
+            entries.flat[unseeded] = [(first + i) % 2**64 for i in unseeded]
+        seeds = entries.tolist()
+    return _per_row("row_seeds", seeds)
+
+
+def _fresh_seed(logits: Any) -> int:
+    """From where `rng=None` takes one, so that replicas agree on it and checkpointing draws it again."""
+    advice = "give that request a seed of its own, such as secrets.randbits(63)"
+    if torch_is_recording() or jax_is_recording():
+        raise TypeError(f"row_seeds cannot hold None while the call is traced, as every run would repeat it: {advice}")
+    try:
+        return one_key(None, [logits] if is_array(logits) else []).seed
+    except FrozenInAGraph:
+        refusal = "row_seeds cannot hold None during graph capture, as every replay would repeat it"
+        raise ValueError(f"{refusal}: {advice}") from None
+
+
+def drawing(options: Mapping[str, Any], operation: str, logits: Any) -> tuple[dict[str, Any], ...]:
     """As `weighing`, for DRAWING, and the other keywords of `apply`."""
     arrays, static = weighing(options)
     rng, name, stream = options.get("rng"), arguments.text("name", options.get("name", "")), (operation,)
-    if options.get("row_seeds") is not None:
+    seeds = options.get("row_seeds")
+    if seeds is not None:
         if rng is not None:
             raise ValueError("give either rng or row_seeds, not both")
         is_greedy = type(arrays["temperature"]) is float and arrays["temperature"] == 0
@@ -164,11 +196,10 @@ def drawing(options: Mapping[str, Any], operation: str) -> tuple[dict[str, Any],
                 "row_seeds needs row_steps, or every token of a request would get the same noise: pass the number of "
                 "tokens that each request has drawn (row_steps=0 gives the draws that leaving it out once did)"
             )
-        rng = _NO_KEY
+        rng, seeds = _NO_KEY, _row_seeds(seeds, logits)
     elif options.get("row_steps") is not None:
         raise ValueError("row_steps needs row_seeds; with rng, use a Key with a step")
-    for option in SEEDS:
-        arrays[option] = _per_row(option, options.get(option))
+    arrays["row_seeds"], arrays["row_steps"] = seeds, _per_row("row_steps", options.get("row_steps"))
     call = {"rng": rng, "stream": stream, "offset": options.get("offset", 0), "check": options.get("check", True)}
     # The name becomes the key's where it can, so that a row draws the same by either road.
     if name and type(rng) is Key and not rng.name:
@@ -188,16 +219,32 @@ def require_per_row(args: Args, names: Collection[str], *shapes: Shape) -> None:
             raise ValueError(f"{name} must be a scalar or have one value for each row, shape {allowed}; got {shape}")
 
 
+def vocabulary(args: Args, logits: Array) -> int:
+    """The number of tokens in a row, without its padding."""
+    length: int = logits.shape[-1]
+    return length if args.vocab_size is None else min(args.vocab_size, length)
+
+
 def require_per_token(args: Args, length: int, *shapes: Shape) -> None:
-    """The leading axes of each array must broadcast to the first of `shapes` that has as many."""
+    """For rows of `length` logits, padding included.
+
+    The leading axes of each array must broadcast to the first of `shapes` that has as many.
+    """
+    is_padded = args.vocab_size is not None
+    if is_padded and args.vocab_size > length:
+        raise ValueError(f"vocab_size must be at most the {length} logits of a row, got {args.vocab_size}")
+    tokens = args.vocab_size if is_padded else length
     for name in PER_TOKEN:
         if (array := getattr(args, name)) is None:
             continue
-        width = (length + 31) // 32 if name == "bitmask" else length
+        width = (tokens + 31) // 32 if name == "bitmask" else tokens
+        covers = bool(array.shape) and (array.shape[-1] >= width if is_padded else array.shape[-1] == width)
         rows = next((shape for shape in shapes if len(shape) >= len(array.shape) - 1), shapes[-1])
-        if array.shape[-1:] != (width,) or not fits(array.shape[:-1], rows):
+        if not covers or not fits(array.shape[:-1], rows):
             allowed = " or ".join(str((*shape, width)) for shape in shapes)
-            raise ValueError(f"{name} must have shape {allowed}, or share one row among all; got {array.shape}")
+            is_short = not is_padded and bool(array.shape) and array.shape[-1] < width
+            advice = ". If the logits are padded, pass vocab_size" if is_short else ""
+            raise ValueError(f"{name} must have shape {allowed}, or share one row among all; got {array.shape}{advice}")
 
 
 def readable(backend: Computer, array: Array) -> Array:
@@ -208,9 +255,16 @@ def readable(backend: Computer, array: Array) -> Array:
     return array if memory.is_aligned(array) and array.strides[-1] == array.itemsize else memory.dense(array)
 
 
+def first_columns(array: Array, count: int) -> Array:
+    """Or all of them, if it has fewer."""
+    return array if array.shape[-1] <= count else array[(*[slice(None)] * (array.ndim - 1), slice(count))]
+
+
 def logits_of(backend: Computer, values: Array, args: Args) -> Logits:
+    """Views that end with the vocabulary, so that no backend sees any padding."""
     given = values, args.bias, args.bitmask, args.output_counts, args.prompt_mask
-    arrays = [None if array is None else readable(backend, array) for array in given]
+    length = vocabulary(args, values)
+    arrays = [None if array is None else first_columns(readable(backend, array), length) for array in given]
     return Logits._make((*arrays, args.repetition_penalty, args.frequency_penalty, args.presence_penalty, None))
 
 

@@ -58,7 +58,7 @@ def read_logits(backend: Computer, args: Args, with_raw: bool = False) -> tuple[
 
 def check_logits(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
     logits, peaks = read_logits(backend, args, with_raw)
-    limits = checks.token_limits("tokens", getattr(args, "tokens", None), args.logits.shape[-1])
+    limits = checks.token_limits("tokens", getattr(args, "tokens", None), logits.values.shape[-1])
     checks.require_good(backend, logits, peaks, limits + checks.option_limits(args))
     return logits, peaks
 
@@ -94,6 +94,7 @@ def sample_logits(
     offset: int = 0,
     out: Array | None = None,
     check: bool = True,
+    vocab_size: int | None = None,
     bias: Any = None,
     bitmask: Any = None,
     output_counts: Any = None,
@@ -108,7 +109,8 @@ def sample_logits(
     """One int64 token for each row of `logits`, whose last axis is the vocabulary. -inf masks a token.
 
     Each number is a scalar or has one value for each row. `bias`, `bitmask`, `output_counts` and `prompt_mask` have
-    a row for each, or one for all. Rows are read where they lie, at any stride, and the options apply in this order:
+    a row for each, or one for all. With `vocab_size`, the logits beyond it are padding and are never read, and those
+    arrays need cover only that much. Rows are read where they lie, at any stride, and the options apply in this order:
 
     1. `bias` is added. `bitmask` is int32, with bit t % 32 of word t // 32 for token t; a 0 masks it.
     2. A token in `prompt_mask`, or with `output_counts` above 0, is divided by `repetition_penalty` if it is
@@ -125,7 +127,8 @@ def sample_logits(
 
     `row_seeds` (taken modulo 2**64) and `row_steps`, the number of tokens that each request has drawn, go together in
     place of `rng`. A row then draws what it would alone with `rng=Key(seed, step, name)`, whatever its batch or
-    `offset`. With `check=False` a bad row is -1.
+    `offset`. An entry None is a request with no seed: it takes a fresh one on each call, as `rng=None` does, and so
+    cannot be traced or captured. With `check=False` a bad row is -1.
 
     >>> logits = np.log([[0.5, 0.3, 0.15, 0.05]] * 1000)
     >>> sorted(set(gk.random.sample_logits(logits, top_p=0.7, row_seeds=np.arange(1000), row_steps=0).tolist()))
@@ -136,12 +139,12 @@ def sample_logits(
     """
     # Every parameter by name.
     options = locals()
-    arrays, static, call = shared.drawing(options, "sample_logits")
+    arrays, static, call = shared.drawing(options, "sample_logits", logits)
     return apply(SAMPLE_LOGITS, {"logits": logits} | arrays, static, out=out, **call)[0]
 
 
 def _infer_with_log_probs(args: Args) -> list[Spec]:
-    rows, real, length = leading_shape(args, *SEEDS), wide(args.logits.dtype), args.logits.shape[-1]
+    rows, real, length = leading_shape(args, *SEEDS), wide(args.logits.dtype), shared.vocabulary(args, args.logits)
     if args.top_n > length:
         raise ValueError(f"top_n must be at most the {length} tokens, got {args.top_n}")
     listed = (*rows, args.top_n)
@@ -176,6 +179,6 @@ def sample_with_log_probs(logits: Any, *, top_n: int = 0, **options: Any) -> Sam
     (0, [0.6, 0.75])
     """
     shared.require_known("sample_with_log_probs", options)
-    arrays, static, call = shared.drawing(options, "sample_logits")
+    arrays, static, call = shared.drawing(options, "sample_logits", logits)
     static["top_n"] = arguments.integer("top_n", top_n, 0, _MOST_LISTED)
     return Sampled(*apply(SAMPLE_WITH_LOG_PROBS, {"logits": logits} | arrays, static, **call))

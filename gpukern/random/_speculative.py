@@ -27,7 +27,8 @@ def _infer(args: Args) -> list[Spec]:
     if len(rows_of("target_logits", target.shape)) != 2 or target.shape[1] == 0:
         raise ValueError(f"target_logits must have shape (requests, drafts + 1, vocabulary), got {target.shape}")
     requests, places, length = target.shape
-    for name, shape in (("draft_tokens", (requests, places - 1)), ("draft_logits", (requests, places - 1, length))):
+    own_length = length if draft is None or args.vocab_size is None else max(draft.shape[-1], args.vocab_size)
+    for name, shape in (("draft_tokens", (requests, places - 1)), ("draft_logits", (requests, places - 1, own_length))):
         if (given := getattr(args, name)) is not None and given.shape != shape:
             raise ValueError(f"{name} must have shape {shape} for target_logits of {target.shape}, got {given.shape}")
     if draft is not None and wide(draft.dtype) != wide(target.dtype):
@@ -70,7 +71,7 @@ def _read(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, P
         target = target._replace(drafts=args.draft_tokens)
     draft = None
     if args.draft_logits is not None:
-        logits = target._replace(values=shared.readable(backend, args.draft_logits))
+        logits = target._replace(values=shared.logits_of(backend, args.draft_logits, by_place).values)
         draft = backend.weigh_draft(args.draft_tokens, logits, backend.logit_peaks(logits), shared.filters_of(by_place))
     return draft, target, backend.logit_peaks(target)
 
@@ -122,7 +123,7 @@ def verify_draft(target_logits: Any, draft_logits: Any, draft_tokens: Any, **opt
     ([0.2, 0.4, 0.4], 0.6)
     """
     shared.require_known("verify_draft", options)
-    arrays, static, call = shared.drawing(options, "verify_draft")
+    arrays, static, call = shared.drawing(options, "verify_draft", target_logits)
     given = {"target_logits": target_logits, "draft_logits": draft_logits, "draft_tokens": draft_tokens}
     tokens, accepted = apply(VERIFY_DRAFT, given | arrays, static, **call)
     return tokens, accepted

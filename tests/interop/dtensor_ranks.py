@@ -97,6 +97,7 @@ def unseeded(mesh):
     }
     calls["restored"] = lambda: gk.random.gamma(put(X), rng=restored)
     calls["spawned"] = lambda: gk.random.gamma(put(X), rng=restored.spawn(1)[0])
+    calls["no row seed"] = lambda: gk.random.sample_logits(put(X * 0), row_seeds=[None] * len(X), row_steps=0)
     calls["Gamma"] = lambda: gk.torch.Gamma(put(X), put(X), validate_args=False).rsample()
     return {name: [from_torch(own.to_local()) for own in arrays_of(call())] for name, call in calls.items()}
 

@@ -88,6 +88,13 @@ def test_a_graph_takes_a_plain_number_and_follows_a_tensor_on_the_device(name):
     assert_tensors(arrays_of(results), expected(name) * 2)
 
 
+def test_a_graph_refuses_a_request_with_no_seed():
+    x, options = to_cuda(X), {"row_seeds": [None, *range(1, len(X))], "row_steps": 0, "check": False}
+    random.sample_logits(x, **options)
+    with capturing(), pytest.raises(ValueError, match="row_seeds cannot hold None during graph capture"):
+        random.sample_logits(x, **options)
+
+
 def test_a_host_array_with_axes_is_still_refused():
     with pytest.raises(ValueError, match=r"temperature.* the host|the host.*temperature"):
         random.sample_logits(to_cuda(X), temperature=torch.ones(len(X)), rng=KEY)

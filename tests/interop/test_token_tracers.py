@@ -60,6 +60,33 @@ def test_row_seeds_with_no_row_steps(traced, name):
         traced(lambda x, drafts, seeds: FUNCTIONS[name](x, drafts, row_seeds=seeds), TARGET, DRAFTS, np.int32([7]))
 
 
+@pytest.mark.parametrize("name", ["sample_logits", "sample_with_log_probs", "verify_draft"])
+def test_a_request_with_no_seed_is_refused(traced, name):
+    with refused("row_seeds cannot hold None while the call is traced"):
+        traced(lambda x, drafts: FUNCTIONS[name](x, drafts, row_seeds=[None], row_steps=0), TARGET, DRAFTS)
+
+
+def test_a_request_with_no_seed_is_fresh_after_a_graph_break_and_follows_manual_seed():
+    def drawn(x):
+        return sample_logits(x + 1, row_seeds=[7, None], row_steps=0)
+
+    torch._dynamo.reset()
+    compiled, logits = torch.compile(drawn, backend="aot_eager"), torch.zeros(2, 2000)
+    with gk.use_backend("numpy"), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        seeded, unseeded = torch.stack([compiled(logits) for _ in range(4)]).T.tolist()
+        torch.manual_seed(0)
+        assert drawn(logits).tolist() == [seeded[0], unseeded[0]]
+    assert (len(set(seeded)), len(set(unseeded))) == (1, 4)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=list(FUNCTIONS))
+def test_padding_is_left_out(traced, function):
+    padded = np.pad(TARGET, ((0, 0), (0, 0), (0, 40)), constant_values=np.nan)
+    got = traced(lambda *own: function(*own[:2], bitmask=own[2], vocab_size=4, rng=KEY), padded, DRAFTS, np.int32([14]))
+    assert got.tolist() == function(TARGET, DRAFTS, bitmask=np.int32([14]), rng=KEY).tolist()
+
+
 def test_drafts_are_penalized(traced):
     def verified(x, drafts, mask):
         return verify_draft(x, None, drafts, prompt_mask=mask, repetition_penalty=2.0, temperature=0, rng=KEY)[0]

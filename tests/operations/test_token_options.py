@@ -1,5 +1,6 @@
 """Options on logits that would be ignored, or would repeat noise, are refused by every function, in every form."""
 
+import random
 import sys
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.random import log_probs, sample_logits, sample_with_log_probs, verify_draft
-from tests.support import assert_same_bits, host
+from tests.support import assert_frequencies, assert_same_bits, host, reference
 
 LOGITS = np.float32([[1, 3, 2.5, -1]] * 2)
 NOTHING = np.zeros(4, np.int64)
@@ -57,6 +58,32 @@ def test_row_seeds_need_row_steps(put, function):
         for temperature in (1.0, [0.0, 1.0]):
             with pytest.raises(ValueError, match=r"row_seeds needs row_steps.*row_steps=0"):
                 function(put(LOGITS), row_seeds=seeds, temperature=temperature, check=False)
+
+
+@pytest.mark.parametrize("form", [list, tuple, lambda seeds: np.array(seeds, object)], ids=["list", "tuple", "array"])
+@pytest.mark.parametrize("name", DRAWING)
+def test_a_request_with_no_seed_is_fresh_and_leaves_the_others_alone(put, name, form):
+    logits = put(np.zeros((4, 2000), np.float32))
+
+    def drawn(seeds):
+        options = {"row_seeds": form(seeds), "row_steps": 3}
+        if name != "verify_draft":
+            return host(DRAWING[name](logits, **options))
+        return host(verify_draft(logits[:, None], None, put(np.zeros((4, 0), int)), **options)[0])[:, 0]
+
+    calls = np.array([drawn([None, -5, None, 2**62]) for _ in range(8)])
+    assert (calls[:, 1::2] == drawn([0, -5, 0, 2**62])[1::2]).all()
+    # Among 16 independent draws, five collisions have a chance of 1e-8.
+    assert len(np.unique(calls[:, ::2])) > 11
+
+
+def test_requests_with_no_seed_have_the_law_in_any_shape(monkeypatch):
+    monkeypatch.setattr("gpukern._core.keys._entropy", random.Random(0))
+    logits = np.broadcast_to(np.log([0.5, 0.3, 0.2]), (100, 50, 3))
+    tokens = reference(sample_logits, logits, row_seeds=[[None] * 50] * 100, row_steps=0)
+    assert_frequencies(3 * tokens[:, ::2] + tokens[:, 1::2], np.outer(*[[0.5, 0.3, 0.2]] * 2).ravel())
+    with pytest.raises(TypeError, match=r"row_steps\[1\]"):
+        sample_logits(LOGITS, row_seeds=[None, None], row_steps=[0, None])
 
 
 @each_function
