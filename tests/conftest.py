@@ -12,7 +12,7 @@ from gpukern.backends import native
 from gpukern.backends.cuda import runtime
 from gpukern.backends.numpy import philox
 from gpukern.backends.plans import Device, sources
-from tests import emulator, mock_cuda, optional
+from tests import emulator, mock_cuda
 
 emulator.register()
 settings.register_profile(
@@ -40,7 +40,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(optional)
     asked = config.getoption("--backend")
     for name in asked or (("emulated", "native") if config.getoption("--require-all") else ()):
         if reason := WHY_NOT[name]():
@@ -83,6 +82,33 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs tests/mock_cuda"))
         elif (marker := item.get_closest_marker("not_on_the_mock")) and mock_cuda.is_running():
             item.add_marker(pytest.mark.skip(reason=f"not on the mock of CUDA: {marker.args[0]}"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("frameworks"):
+        pytest.importorskip("torch")
+
+
+def fail_if_a_package_is_missing(config, report):
+    if config.getoption("--require-all") and report.skipped and "could not import" in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]}. Install it, or give the test the marker `frameworks`."
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    fail_if_a_package_is_missing(item.config, report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    # A file that skips never shows its markers. So .ci/run checks them again once the frameworks are installed.
+    if collector.config.getoption("markexpr") != "not frameworks":
+        fail_if_a_package_is_missing(collector.config, report)
+    return report
 
 
 @pytest.fixture

@@ -17,9 +17,7 @@ def require_devices(count):
 
 
 def require_cuda_tensors():
-    import torch
-
-    if not torch.cuda.is_available():
+    if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
 
 

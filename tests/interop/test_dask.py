@@ -106,7 +106,12 @@ def test_bad_data_raises_when_computed_and_names_its_chunk():
     [
         (lambda x: random.gamma(x, out=X.copy()), TypeError, "out cannot be used with Dask arrays"),
         (lambda x: random.gamma(X, out=x), TypeError, "out cannot be used with Dask arrays"),
-        (lambda x: random.gamma(x, to_torch(X)), TypeError, "scale is of Torch and another of Dask"),
+        pytest.param(
+            lambda x: random.gamma(x, to_torch(X)),
+            TypeError,
+            "scale is of Torch and another of Dask",
+            marks=pytest.mark.frameworks,
+        ),
         (lambda x: random.gamma(x[x > 1]), ValueError, "shape has chunks of unknown size"),
         (lambda x: random.gamma(x, X[:2]), ValueError, "cannot be broadcast together"),
         (lambda x: random.gamma(x, rng=1.5), TypeError, "rng must be a gpukern.Key"),

@@ -4,12 +4,16 @@ import pickle
 from functools import partial
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.utils.checkpoint import checkpoint
 
 import gpukern as gk
 from examples.variational_inference import EXACT, evidence_lower_bound, fit
 
+pytestmark = pytest.mark.frameworks
 SHAPES = torch.tensor([[0.01, 0.5, 3], [1, 2, 9]])
 FAMILIES = {
     "Gamma": lambda a, **options: gk.torch.Gamma(a, 4.0, **options),

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from scipy.special import polygamma
 
@@ -10,6 +13,7 @@ from gpukern.random import beta, dirichlet, gamma
 from tests.interop import frameworks
 from tests.support import SIGMAS, assert_same_bits, reference
 
+pytestmark = pytest.mark.frameworks
 jax = frameworks.import_jax()
 N = 20_000
 SHAPES = np.float32([[0.01, 0.5, 3], [1, 2, 9]])

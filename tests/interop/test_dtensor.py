@@ -5,10 +5,14 @@ import pickle
 import numpy as np
 import pytest
 
+pytest.importorskip("torch")
+
 import gpukern as gk
 from tests.interop.dtensor_ranks import initialized, transformer
 from tests.interop.frameworks import X, expected, from_torch, run_ranks
 from tests.support import assert_same_bits
+
+pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture(scope="module", params=[2, 4], ids=["2 ranks", "2 x 2 ranks"])

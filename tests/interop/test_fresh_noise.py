@@ -8,6 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
@@ -17,6 +20,7 @@ from tests.interop.drawing import DRAWING
 from tests.interop.frameworks import X, arrays_of, from_torch, to_torch
 from tests.support import assert_same_bits
 
+pytestmark = pytest.mark.frameworks
 MODES = pytest.mark.parametrize("reentrant", [True, False], ids=["reentrant", "not reentrant"])
 
 

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -9,7 +12,7 @@ from tests.interop.frameworks import CASES, WRITING, X, arrays_of, expected
 from tests.interop.gpu import assert_tensors, capturing, refused_in_a_graph, require_devices, to_cuda
 from tests.support import assert_same_bits
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.frameworks, pytest.mark.gpu]
 # One for each way in which a call reaches a device: its lists, scratch, checks, copies and state.
 SAMPLE = ["with a list", "options by row", "given maxima", "nvfp4 with its scale", "step", "batches", "LeafSums"]
 SAMPLE += ["merged histograms", "Categorical", "dirichlet", "no values", *WRITING]

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -12,7 +15,7 @@ from tests.interop.gpu import assert_tensors
 from tests.interop.gpu import to_cuda as put
 from tests.support import BFLOAT16, assert_same_bits, reference
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.frameworks, pytest.mark.gpu]
 
 
 def work(x, index, step):

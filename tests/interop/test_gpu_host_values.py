@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -10,7 +13,7 @@ from tests.interop.frameworks import X, arrays_of, from_torch
 from tests.interop.gpu import assert_tensors, capturing, refused_in_a_graph, to_cuda
 from tests.support import assert_same_bits, reference
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.frameworks, pytest.mark.gpu]
 KEY = gk.Key(1)
 UNCHECKED = {"rng": KEY, "check": False}
 

@@ -34,6 +34,7 @@ def test_tokens(in_a_graph):
     assert len({tuple(tokens) for tokens in result["tokens"]}) > 1
 
 
+@pytest.mark.frameworks
 def test_a_digest_that_differs_fails_the_run(monkeypatch, tmp_path):
     require_cuda_tensors()
     monkeypatch.setattr(main_job, "JOBS", {"planted": lambda: {"cuda": "1", "cpu": "2"}})

@@ -6,6 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -15,7 +18,7 @@ from tests.interop.gpu import assert_tensors, capturing, refused_in_a_graph, to_
 from tests.stored import through_torch
 from tests.support import BFLOAT16, ROOT, reference
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.frameworks, pytest.mark.gpu]
 
 
 def parameter(put):

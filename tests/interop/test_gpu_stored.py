@@ -54,6 +54,7 @@ def test_an_old_file_of_cuda_tensors_loads(kind, file):
     assert file.startswith(("Histogram", "Key", "LeafSums")) or str(answers[0].device) == kind.replace("_", ":")
 
 
+@WITH_TENSORS
 @pytest.mark.parametrize("place", ["cpu", "cuda:0"])
 @pytest.mark.parametrize("file", [file for file in stored.files_of("cuda_1") if file.endswith(".pt")])
 def test_an_old_file_follows_map_location(file, place):
@@ -72,6 +73,7 @@ def test_a_copy_gives_the_same_answers(name, kind, way):
     stored.assert_stored_answers(name, stored.COPIES[way](fresh(kind, name)))
 
 
+@WITH_TENSORS
 @pytest.mark.parametrize(("kind", "place"), [("cuda_0", "cpu"), ("cuda_1", None), ("cuda_1", "cuda:0")])
 @pytest.mark.parametrize("name", HOLDERS)
 def test_torch_load_follows_map_location(name, kind, place):
@@ -79,6 +81,7 @@ def test_torch_load_follows_map_location(name, kind, place):
     assert name.startswith(("Histogram", "Key", "LeafSums")) or str(answers[0].device) == (place or "cuda:1")
 
 
+@WITH_TENSORS
 @pytest.mark.parametrize("way", stored.COPIES)
 @pytest.mark.parametrize("name", HOLDERS)
 def test_a_copy_on_a_side_stream_keeps_order_with_it(name, way):
@@ -103,6 +106,7 @@ def test_cupys_arrays_return_to_their_device_or_else_to_the_host(name, monkeypat
     assert isinstance(stored.assert_stored_answers(name, loaded)[0], np.ndarray)
 
 
+@WITH_TENSORS
 @pytest.mark.parametrize("way", [*stored.COPIES.values(), stored.through_torch], ids=[*stored.COPIES, "torch.load"])
 def test_a_key_with_an_unsigned_step_survives(way):
     key = way(gk.Key(7, to_cuda(np.array(5, np.uint64))))

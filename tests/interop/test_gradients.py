@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.utils.checkpoint import checkpoint
 
@@ -11,6 +14,7 @@ from gpukern.rounding import dequantize, dequantize_blocks, fake_quantize, quant
 from tests.interop import frameworks
 from tests.support import assert_same_bits
 
+pytestmark = pytest.mark.frameworks
 jax = frameworks.import_jax()
 X = np.linspace(0.5, 4, 64, dtype=np.float32).reshape(2, 32)
 SIGNS = [1, -1] * 8

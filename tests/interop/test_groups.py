@@ -5,11 +5,14 @@ import re
 import numpy as np
 import pytest
 
+pytest.importorskip("torch")
+
 import gpukern as gk
 from tests.interop.frameworks import H, run_ranks
 from tests.interop.ranks import GRADIENTS, train
 from tests.support import assert_same_bits, reference
 
+pytestmark = pytest.mark.frameworks
 CUTS = {"two ranks": (0, 1003, H.size), "three, the first empty": (0, 0, 13, H.size)}
 ERRORS = {
     "gradient": "ValueError: on rank 1: gradients must be finite, got nan at index 7",

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -9,6 +12,7 @@ from gpukern._interop.jax import to_host
 from tests.interop.frameworks import CASES, LEAVES, X, arrays_of, expected, import_jax
 from tests.support import BFLOAT16, assert_same_bits
 
+pytestmark = pytest.mark.frameworks
 jax = import_jax()
 
 

@@ -5,12 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+pytest.importorskip("torch")
+
 import gpukern as gk
 from tests.calls import BY_NAME, ELEMENTWISE, ROWWISE, arrays_of, positive
 from tests.interop import frameworks
 from tests.interop.frameworks import CHUNKED, LEAVES, TRACEABLE, G, H, X, expected_at, other_values, with_step
 from tests.support import assert_same_bits
 
+pytestmark = pytest.mark.frameworks
 jax = frameworks.import_jax()
 FUNCTIONAL = {name: example for name, example in TRACEABLE.items() if not example.needs}
 each_example = pytest.mark.parametrize("example", FUNCTIONAL.values(), ids=list(FUNCTIONAL))

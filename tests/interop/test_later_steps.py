@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -9,6 +12,7 @@ from tests.calls import positive
 from tests.interop.frameworks import to_torch
 from tests.interop.gpu import to_cuda
 
+pytestmark = pytest.mark.frameworks
 ON_THE_HOST = ["numpy", pytest.param("native", marks=pytest.mark.native)]
 EVERYWHERE = [*ON_THE_HOST, pytest.param("cuda", marks=pytest.mark.gpu)]
 

@@ -9,6 +9,9 @@ import tracemalloc
 import weakref
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
@@ -18,6 +21,7 @@ from gpukern.torch import AdamW
 from tests.interop import optimizer_ranks
 from tests.support import ROOT, reference
 
+pytestmark = pytest.mark.frameworks
 SHAPES = [(64, 96), (7,), (5, 3, 3), ()]
 each_state = pytest.mark.parametrize("state_dtype", [None, "float32", "mxfp8"])
 
@@ -341,8 +345,7 @@ def test_long_work_on_numpy_suggests_native_and_needs_no_large_temporary(monkeyp
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_transformers_trainer_resumes_with_the_same_bits(tmp_path):
-    import transformers
-
+    transformers = pytest.importorskip("transformers")
     config = transformers.LlamaConfig(
         vocab_size=128, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
     )

@@ -3,6 +3,9 @@
 import copy
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.distributed import checkpoint
 from torch.distributed.checkpoint import state_dict as distributed
@@ -13,7 +16,7 @@ from tests.interop.test_optimizer import assert_equal, parameters, saved_and_loa
 from tests.stored import FOLDER
 from tools import save_optimizers
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:torch.distributed is disabled")]
 
 
 def moved(kind, grads, dtype=torch.float32, **options):

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -9,7 +12,7 @@ from gpukern.random import log_probs, sample_logits, sample_with_log_probs, veri
 from tests.interop import frameworks
 
 jax = frameworks.import_jax()
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")]
 KEY = gk.Key(0)
 TARGET, DRAFTS = np.float32([[[1, 3, 2.5, -1]] * 4]), np.int32([[1, 1, 1]])
 FUNCTIONS = {

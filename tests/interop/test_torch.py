@@ -8,12 +8,17 @@ import tracemalloc
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
 from gpukern.rounding import dequantize, stochastic_add, stochastic_round
 from tests.interop.frameworks import CASES, LEAVES, WRITING, G, H, X, arrays_of, expected, from_torch, to_torch
 from tests.support import BFLOAT16, ROOT, assert_same_bits
+
+pytestmark = pytest.mark.frameworks
 
 
 @pytest.mark.parametrize("name", CASES | WRITING)

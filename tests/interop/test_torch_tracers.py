@@ -7,6 +7,9 @@ import sys
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch._dynamo.testing import CompileCounter
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -19,7 +22,7 @@ from tests.calls import BY_NAME, ELEMENTWISE, ROWWISE, VECTOR, arrays_of, positi
 from tests.interop.frameworks import TRACEABLE, X, expected_at, from_torch, other_values, to_torch, with_step
 from tests.support import ROOT, assert_same_bits
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")]
 KEYED = {name: example for name, example in TRACEABLE.items() if "rng" in example.options and "adamw_step" not in name}
 each_example = pytest.mark.parametrize("example", TRACEABLE.values(), ids=list(TRACEABLE))
 

@@ -4,6 +4,10 @@ import re
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("torchao")
+
 import torch
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_mx
@@ -12,10 +16,12 @@ from torchao.prototype.mx_formats.utils import to_blocked
 from torchao.quantization.quant_primitives import _choose_scale_float8, _quantize_affine_float8
 
 from gpukern.rounding import fake_quantize, quantize_blocks
+from tests.interop.frameworks import import_jax
 from tests.operations.test_block_options import SIGNS
 from tests.operations.test_blocks import REAL
 from tests.support import ROOT, assert_same_bits
 
+pytestmark = pytest.mark.frameworks
 ELEMENTS = {"mxfp8": torch.float8_e4m3fn, "mxfp4": torch.float4_e2m1fn_x2}
 NORMAL = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
 
@@ -93,7 +99,7 @@ def test_the_gradient_of_blocks_passes_through_and_is_rotated_back(backend):
 
 
 def test_the_gradient_under_compile_and_in_jax():
-    import jax
+    jax = import_jax()
 
     def int4(x):
         return fake_quantize(x, "int4", 0.125)

@@ -4,6 +4,9 @@ import functools
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -11,6 +14,7 @@ from tests.interop.drawing import DRAWING, without_noise
 from tests.interop.frameworks import CHUNKED, TRACEABLE, X, arrays_of, from_torch, import_jax, other_values, to_torch
 from tests.support import assert_same_bits, reference
 
+pytestmark = pytest.mark.frameworks
 jax = import_jax()
 MAPPABLE = {name: example for name, example in TRACEABLE.items() if name in CHUNKED}
 EXACT = {name: call for name, example in MAPPABLE.items() if (call := without_noise(example))}

@@ -4,6 +4,8 @@ import io
 import os
 from unittest import mock
 
+import pytest
+
 from gpukern.backends.native.cache import cached
 from gpukern.backends.plans import sources
 
@@ -13,8 +15,7 @@ OPTIONS = (*sources.OPTIONS, "--generate-line-info", "--ptxas-options=-v")
 
 def compile_source(source, arch, output):
     """The "ptx" or "cubin" image, and the compiler's log."""
-    import cupy
-
+    cupy = pytest.importorskip("cupy")
     inputs = f"{cupy.__version__} {cupy.cuda.nvrtc.getVersion()} {OPTIONS} {arch} {source}"
     kept, _ = cached(inputs, ".nvrtc", lambda: b"\0".join(_compile(source, arch)))
     log, ptx, cubin = kept.split(b"\0", 2)
@@ -23,8 +24,7 @@ def compile_source(source, arch, output):
 
 def _compile(source, arch):
     """The log, the PTX and the cubin of one compilation."""
-    import cupy
-
+    cupy = pytest.importorskip("cupy")
     compiler, images, log = cupy.cuda.compiler, {}, io.StringIO()
     get_cubin = compiler.nvrtc.getCUBIN
 

@@ -125,8 +125,7 @@ def planted(parameters, body, threads="BLOCK"):
 
 
 def test_a_header_that_nvrtc_lacks_is_caught():
-    import cupy
-
+    cupy = pytest.importorskip("cupy")
     with pytest.raises(cupy.cuda.compiler.CompileException, match=r"stdint\.h"):
         compile_source("#include <stdint.h>", 90, "cubin")
 

@@ -66,6 +66,7 @@ def test_with_no_compiler_the_error_says_what_to_install(tmp_path):
     assert "apt install g++" in output(start(DRAW, tmp_path, CXX=str(tmp_path / "missing")))
 
 
+@pytest.mark.frameworks
 def test_after_a_fork_and_beside_pytorch():
     script = f"""
 import torch, warnings

@@ -72,7 +72,9 @@ def ctrl_c_raises():
 
 
 @pytest.mark.parametrize("backend_name", ["numpy", pytest.param("native", marks=pytest.mark.native)])
-@pytest.mark.parametrize("case", [function_step, optimizer_step, add_in_place, draw_in_place])
+@pytest.mark.parametrize(
+    "case", [function_step, pytest.param(optimizer_step, marks=pytest.mark.frameworks), add_in_place, draw_in_place]
+)
 def test_ctrl_c_at_any_moment(backend_name, case):
     with gk.use_backend(backend_name):
         before, (call, state) = case()[1](), case()

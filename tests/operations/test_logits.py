@@ -27,22 +27,26 @@ def by_sorting(logits, temperature=1.0, top_k=None, top_p=1.0, min_p=0.0):
 
 
 def by_transformers(logits, temperature=1.0, top_k=None, top_p=1.0, min_p=0.0):
-    import torch
-    import transformers as hf
-
+    torch, hf = pytest.importorskip("torch"), pytest.importorskip("transformers")
     scores = hf.TemperatureLogitsWarper(temperature)(None, torch.tensor(logits[None], dtype=torch.float64))
     for warper in (hf.TopKLogitsWarper(top_k or len(logits)), hf.TopPLogitsWarper(top_p), hf.MinPLogitsWarper(min_p)):
         scores = warper(None, scores)
     return scores[0].isfinite().numpy()
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("options", SETTINGS, ids=str)
 @pytest.mark.parametrize("row", [0, 1])
-def test_the_kept_set_is_that_of_a_sort_and_of_transformers(backend, extreme_word, options, row):
+def test_a_sort_keeps_what_transformers_keeps(options, row):
+    np.testing.assert_array_equal(by_sorting(REAL[row], **options) > 0, by_transformers(REAL[row], **options))
+
+
+@pytest.mark.parametrize("options", SETTINGS, ids=str)
+@pytest.mark.parametrize("row", [0, 1])
+def test_the_kept_set_is_that_of_a_sort(backend, extreme_word, options, row):
     """An extreme word draws the first or the last kept token, so a token put at that end shows whether it is kept."""
     logits = REAL[row]
     kept = by_sorting(logits, **options) > 0
-    np.testing.assert_array_equal(kept, by_transformers(logits, **options))
     order, count, end = np.argsort(-logits), kept.sum(), len(logits) - 1 if extreme_word else 0
     probes = order[[0, count // 2, count - 2, count - 1, count, count + 1, -1]]
     rolled = np.stack([np.roll(logits, end - token) for token in probes])

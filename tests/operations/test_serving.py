@@ -45,12 +45,11 @@ def assert_log_probs(logits, expected, **options):
     np.testing.assert_allclose(of_tokens(logits, probes, **options), expected[probes], atol=1e-4)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("filters", [(0.9, 50, 0.99, 0.0), (1.3, 3000, 0.95, 0.002), (1.0, 0, 0.8, 0.0)], ids=str)
 @pytest.mark.parametrize("row", [0, 1])
 def test_log_probs_are_those_of_transformers(backend, row, filters):
-    import torch
-    import transformers as hf
-
+    torch, hf = pytest.importorskip("torch"), pytest.importorskip("transformers")
     # Centred, so that the repetition penalty meets both signs.
     logits, (temperature, top_k, top_p, min_p) = REAL[row] - REAL[row, LIKELIEST[row, 10]], filters
     seen, banned, favoured = (LIKELIEST[row, places].tolist() for places in ([0, 2, 5, 20, 30], [1, 7], [4, 25]))

@@ -4,11 +4,13 @@ import dataclasses
 
 import pytest
 
+pytest.importorskip("torch")
+
 from bench.estimate import Emulated
 from bench.rows import rows
 from bench.verify import verify
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.frameworks, pytest.mark.kernels]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -4,6 +4,9 @@ import json
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -11,6 +14,8 @@ from bench import session
 from bench.machine import Cpu
 from bench.rows import Row
 from bench.verify import verify
+
+pytestmark = pytest.mark.frameworks
 
 
 def row(name, ours=lambda _, __, x: x, **options):

@@ -38,6 +38,7 @@ def test_the_example_runs(name):
     assert_example_runs(name, PUBLIC[name])
 
 
+@pytest.mark.frameworks
 def test_the_examples_for_pytorch_run():
     for name, value in public(gk.torch):
         assert_example_runs(name, value)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytest.importorskip("lightgbm")
+
 import gpukern as gk
 from examples import boosted_trees, train_bfloat16
 

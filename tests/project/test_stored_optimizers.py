@@ -36,6 +36,7 @@ def assert_moved_alike(before, after, expected):
     assert np.linalg.norm(after - expected) < 0.1 * np.linalg.norm(expected - before)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("name", ["none_float32", "none_bfloat16", "float32", "bfloat16"])
 def test_an_optimizer_resumes_with_the_same_bits(name):
     import torch
@@ -45,6 +46,7 @@ def test_an_optimizer_resumes_with_the_same_bits(name):
     torch.testing.assert_close(optimizer.state_dict()["state"], record["next_state_dict"]["state"], rtol=0, atol=0)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("name", ["none_float16", "mxfp8"])
 def test_an_optimizer_with_narrow_moments_resumes_with_the_same_steps(name):
     record, params, _ = resumed(name)

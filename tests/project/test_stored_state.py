@@ -116,13 +116,13 @@ def test_loaded_arrays_may_be_empty_and_can_be_written():
 
 
 def test_blocks_of_dask_arrays_stay_lazy():
-    import dask.array
-
-    blocks = pickle.loads(pickle.dumps(gk.rounding.quantize_blocks(dask.array.from_array(X - 3, (2, 32)), "mxfp8")))
-    assert isinstance(blocks.codes, dask.array.Array)
+    da = pytest.importorskip("dask.array")
+    blocks = pickle.loads(pickle.dumps(gk.rounding.quantize_blocks(da.from_array(X - 3, (2, 32)), "mxfp8")))
+    assert isinstance(blocks.codes, da.Array)
     stored.assert_stored_answers("Blocks-mxfp8", blocks)
 
 
+@FRAMEWORKS
 def test_sharded_jax_arrays_are_gathered_and_a_chosen_device_is_kept():
     from tests.interop.frameworks import import_jax
 
@@ -137,6 +137,7 @@ def test_sharded_jax_arrays_are_gathered_and_a_chosen_device_is_kept():
     assert blocks.codes.device == devices[1]
 
 
+@FRAMEWORKS
 def test_tensors_that_are_saved_beside_their_object_still_share_its_memory():
     import torch
 
@@ -146,6 +147,7 @@ def test_tensors_that_are_saved_beside_their_object_still_share_its_memory():
     assert torch.equal(saved[3].words, saved[4])
 
 
+@FRAMEWORKS
 @pytest.mark.parametrize("way", stored.COPIES)
 @pytest.mark.parametrize("name", ["AdamW", "Gamma", "Beta", "Dirichlet"])
 def test_the_classes_built_on_pytorchs_own_survive(name, way):
@@ -156,6 +158,7 @@ def test_the_classes_built_on_pytorchs_own_survive(name, way):
     stored.assert_stored_answers(name, stored.COPIES[way](value))
 
 
+@FRAMEWORKS
 @pytest.mark.parametrize("name", ["Key", "Xavier", "Blocks-nvfp4", "DiscretizedGradients", "Sampled"])
 def test_torch_load_reads_old_files_of_tensors_by_default(name):
     import gpukern.torch  # noqa: F401
@@ -164,6 +167,7 @@ def test_torch_load_reads_old_files_of_tensors_by_default(name):
     stored.assert_stored_answers(name, stored.load(kind, f"{name}.pt", weights_only=True))
 
 
+@FRAMEWORKS
 @pytest.mark.parametrize("imports", ["import torch, gpukern", "import gpukern.torch, torch"])
 def test_torch_load_needs_only_the_imports(imports):
     import torch

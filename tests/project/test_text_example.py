@@ -4,6 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
 import torch
 from scipy import special
 from transformers import GPT2Config, GPT2LMHeadModel
@@ -11,6 +15,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from examples.generate_text import Request, generate, last_logits
 from tests.support import assert_frequencies
 
+pytestmark = pytest.mark.frameworks
 REQUESTS = [
     Request([5, 6, 7], seed=1, temperature=0.8, top_k=30),
     Request([5, 6, 7], seed=2, temperature=0.8, top_k=30),

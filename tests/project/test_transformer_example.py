@@ -4,10 +4,15 @@ import re
 import sys
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 from examples import train_transformer
 from tests.support import ROOT
+
+pytestmark = pytest.mark.frameworks
 
 
 def test_the_page_has_the_figures_of_the_record(monkeypatch, capsys):
