@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import boosting, calibration, init, random, rounding
+from .._core import torch_private
 from .._core.dtypes import BFLOAT16, E4M3
 from .._core.keys import Key
 
@@ -129,7 +130,7 @@ def _laws(count: int) -> Iterator[Work]:
         lambda shapes: random.gamma(shapes, **FAST),
         _peers(
             lambda xp, shapes: _generator(xp).standard_gamma(shapes, dtype=np.float32),
-            lambda torch, shapes: torch._standard_gamma(shapes),
+            lambda torch, shapes: torch_private.standard_gamma(shapes),
         ),
     )
 

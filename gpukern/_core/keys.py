@@ -16,6 +16,7 @@ import numpy as np
 
 from . import arguments
 from .arguments import WORD_MAX
+from .torch_private import TRACED_TENSORS
 from .tracing import is_symbolic, jax_is_recording, torch_is_recording, torch_recomputation, under_dynamo
 
 STREAM_VERSION = 1
@@ -86,7 +87,7 @@ def _checked_step(step: Any) -> Any:
         raise TypeError(f"step must be an integer, got {arguments.describe(step)}")
     if not (in_jax or host_tensor or dtype.endswith("int64")):
         raise TypeError(f"a step on a device must be a 0-d int64 or uint64 array, got {arguments.describe(step)}")
-    if kinds & {"Tracer", "FakeTensor", "FunctionalTensor"} or (host_tensor and torch_is_recording()):
+    if kinds & {"Tracer", *TRACED_TENSORS} or (host_tensor and torch_is_recording()):
         return step
     # A JAX array never changes, so it is as good as its value.
     return arguments.integer("step", step, 0, WORD_MAX) if in_jax or host_tensor else step

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from .._core.records import FUNCTIONS
+from .._core.torch_private import EVAL_FRAME_MODULE
 from .._core.tracing import under_dynamo
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,7 +22,7 @@ def _wrapped(function: Callable[..., Any], in_graph: bool) -> Any:
 
             return (dynamo.call_in_graph if in_graph else dynamo.call_outside)(name, args, options)
         # After a graph break Dynamo still watches each new frame, and would compile the NumPy backend.
-        frames = sys.modules.get("torch._C._dynamo.eval_frame")
+        frames = sys.modules.get(EVAL_FRAME_MODULE)
         if frames and frames.get_eval_frame_callback():
             return sys.modules["torch"].compiler.disable(function)(*args, **options)
         return function(*args, **options)

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .._core.torch_private import local_tensor as local
+
 State = dict[str, Any]
 Group = dict[str, Any]
 FORMAT_VERSION = 2
@@ -33,13 +35,6 @@ _STORED_DTYPES = {
 _BLOCK = 32
 # FIXES BITS: smaller parameters keep bfloat16 moments under "mxfp8".
 _LEAST_MXFP8_VALUES = 4096
-
-
-def local(tensor: Any) -> Any:
-    """This rank's part of a DTensor, and any other tensor itself."""
-    own = getattr(tensor, "_local_tensor", tensor)
-    # The result of a collective is a wrapper with no memory of its own, until it is waited for.
-    return own.trigger_wait() if type(own).__name__ == "AsyncCollectiveTensor" else own
 
 
 def _placed_like(param: Any, own: Any, shape: tuple[int, ...]) -> Any:

@@ -78,3 +78,24 @@ def test_each_reference_has_a_plan_or_an_elementwise_kernel():
     for name in methods(NumpyBackend) & methods(Device) - {"elementwise"}:
         reference, plan = (inspect.signature(getattr(backend, name)).parameters for backend in (NumpyBackend, Device))
         assert len(reference) == len(plan) - 1, name
+
+
+def private_names_in(text):
+    """What a source file takes from the private parts of PyTorch and JAX: by a path, or by a name that is listed."""
+    dotted = r"\b(?:torch|jax)(?:\.\w+)*\.(?:_(?!_)|experimental\b)\w*"
+    imported = r"from (?:torch|jax)[\w.]* import (?:\w+, )*_\w+"
+    attributes = r'\w\._(?:base|local_tensor|metadata)\b(?!")|"_(?:base|local_tensor|metadata|orig_mod)"'
+    classes = r'"(?:\w+Tracer|FakeTensor|FunctionalTensor|AsyncCollectiveTensor)"'
+    return re.findall(rf"(?<![\w.]){dotted}|{imported}|{attributes}|{classes}", text)
+
+
+def test_private_names_of_pytorch_and_jax_stand_in_one_module_for_each():
+    found = {name: private_names_in(path.read_text()) for name, path in FILES.items()}
+    assert {name for name in found if found[name]} == {"gpukern._core.torch_private", "gpukern._core.jax_private"}
+
+
+@pytest.mark.parametrize(
+    "line", ["torch._C.x()", "from torch.x import _Y", "import jax._src.core", "x._base", 'name == "BatchTracer"']
+)
+def test_a_stray_private_name_is_caught(line):
+    assert private_names_in(line)

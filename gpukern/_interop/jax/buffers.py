@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from ..._core.dtypes import UNSIGNED, WIDENED, DType, stored
+from ..._core.jax_private import buffer_callback
 from ..._core.operation import Call, Spec, describe
 from ...backends import cuda_on
 from ...backends.cuda import runtime

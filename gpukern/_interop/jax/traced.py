@@ -10,6 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..._core.arguments import Shape
 from ..._core.derivatives import no_gradient, varying_results
+from ..._core.jax_private import is_under_vmap
 from ..._core.operation import KEY_STEP, Call, describe
 from .. import batching
 from ..kinds import Listed
@@ -30,7 +31,7 @@ class _Inputs:
 def apply(call: Call) -> list[Any]:
     _, specs, split = describe(call, spec_of)
     # The same check comes when it runs. Under vmap the offset counts along an axis that is not here yet.
-    if not any(type(array).__name__ == "BatchTracer" for array in call.arrays.values()):
+    if not any(map(is_under_vmap, call.arrays.values())):
         split.origin(call.offset, call.full_shape, split.shape)
     call, narrows = call.keyed(), not (jax.config.jax_enable_x64 or call.op.exact)
     with jax.enable_x64(True):

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch.distributed.tensor import DTensor, Replicate, Shard
-from torch.distributed.tensor.placement_types import _StridedShard
 
+from ..._core import torch_private
 from ..._core.arguments import Shape
 from ..._core.keys import Key, Rng, may_be_unseeded
 from ..._core.operation import Call, describe, require_out_fits
@@ -25,6 +25,7 @@ from .gradients import needs_gradient, with_gradient
 
 __all__ = ["LIBRARY", "apply", "local_shard", "one_key", "require_readable", "require_writable", "spec_of"]
 
+StridedShard = torch_private.strided_shard_class()
 # Every process group carries these, where gloo has neither float8 nor int16.
 _CARRIERS = {1: torch.int8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
 
@@ -53,7 +54,7 @@ def one_key(rng: Rng, tensor: Any) -> Key:
 def _is_box(tensor: Any, mesh_axis: int) -> bool:
     """Whether the shard is one stretch along this mesh axis. FSDP over tensor parallelism is, once both have cut."""
     placement, mesh = tensor.placements[mesh_axis], tensor.device_mesh
-    if type(placement) is not _StridedShard:
+    if type(placement) is not StridedShard:
         return type(placement) is Shard
     later = [i for i in range(mesh_axis + 1, mesh.ndim) if tensor.placements[i] == Shard(placement.dim)]
     return bool(placement.split_factor == math.prod(map(mesh.size, later)))
@@ -62,7 +63,7 @@ def _is_box(tensor: Any, mesh_axis: int) -> bool:
 def _local_box(shape: Shape, mesh: Any, placements: Sequence[Any]) -> tuple[Shape, Shape]:
     """This rank's corner and shape. Each cut is torch.chunk's, and a strided one comes after the others."""
     corner, own, coordinate = [0] * len(shape), list(shape), mesh.get_coordinate()
-    for kind in (Shard, _StridedShard):
+    for kind in (Shard, StridedShard):
         for i, placement in enumerate(placements):
             if type(placement) is kind:
                 length = own[placement.dim]
@@ -82,7 +83,7 @@ def local_shard(name: str, tensor: Any) -> tuple[Any, Shape, Shape]:
 
 
 def _moved(placement: Any, dim: int) -> Any:
-    return _StridedShard(dim, split_factor=placement.split_factor) if type(placement) is _StridedShard else Shard(dim)
+    return StridedShard(dim, split_factor=placement.split_factor) if type(placement) is StridedShard else Shard(dim)
 
 
 def _cuts(call: Call, split: Split, mesh: Any) -> list[Any]:
@@ -94,7 +95,7 @@ def _cuts(call: Call, split: Split, mesh: Any) -> list[Any]:
             along = axes[placement.dim] if _is_box(tensor, i) else None
             if along and split.multiples[along.axis] and cuts[i].is_replicate():
                 cuts[i] = _moved(placement, along.axis)
-        if tensor is call.out or any(type(cut) is _StridedShard for cut in cuts):
+        if tensor is call.out or any(type(cut) is StridedShard for cut in cuts):
             break
     for axis, (length, multiple) in enumerate(zip(split.shape, split.multiples, strict=True)):
         cutting = [i for i, cut in enumerate(cuts) if getattr(cut, "dim", None) == axis]

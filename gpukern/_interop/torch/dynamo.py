@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._core import torch_private
 from ..._core.keys import Key
 from ..._core.records import FUNCTIONS, RECORDS
 from ..._core.tracing import torch_is_recording
 from ...backends import HOST, backend_for
 
 _LEAVES = (torch.Tensor, torch.dtype, torch.SymInt, bool, int, float, str)
+_graph_break = torch_private.graph_break_function()
 _latest = threading.local()
 _tickets = itertools.count()
 # The nodes that could not be traced. Each stays in its graph, and does nothing there.
@@ -39,7 +41,7 @@ def call_in_graph(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> 
     outline = _latest_outline()
     if outline[0] == "refused":
         # The call then runs on its own, where it works or raises the error itself.
-        torch._dynamo.graph_break(msg=outline[1])
+        _graph_break(msg=outline[1])
         return call_outside(name, args, options)
     return _rebuilt(outline, leaves)
 

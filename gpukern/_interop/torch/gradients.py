@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
+from ..._core import torch_private
 from ..._core.derivatives import no_gradient, varying_inputs, varying_results
 from ..._core.operation import Call, describe
 from ...backends import owner_of
@@ -19,15 +20,15 @@ def _requires_grad(value: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return False
     # Within vmap a tensor does not say whether the one that it wraps requires a gradient.
-    while not value.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(value):
-        value = torch._C._functorch.get_unwrapped(value)
+    while not value.requires_grad and torch_private.is_transformed(value):
+        value = torch_private.within_transform(value)
     return bool(value.requires_grad)
 
 
 def _has_tangent(value: Any) -> bool:
-    if torch.autograd.forward_ad._current_level < 0 or not isinstance(value, torch.Tensor):
+    if not torch_private.is_in_forward_mode() or not isinstance(value, torch.Tensor):
         return False
-    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(value)
+    is_wrapped = torch_private.is_transformed(value)
     return bool(is_wrapped or torch.autograd.forward_ad.unpack_dual(value).tangent is not None)
 
 
@@ -78,7 +79,7 @@ def needs_gradient(call: Call) -> bool:
     if out is None:
         return is_needed
     # Writing a parameter is an update. Any other tensor would lose its history, or keep one that is not its own.
-    is_update = _requires_grad(out) and (out if out._base is None else out._base).is_leaf
+    is_update = _requires_grad(out) and torch_private.base_of(out).is_leaf
     if not is_update and (is_needed or _is_tracked(out)):
         raise ValueError(
             "out cannot be used with a tensor that requires grad: leave it out, or call under torch.no_grad()"

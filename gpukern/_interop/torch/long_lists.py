@@ -7,11 +7,8 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
+from ..._core.torch_private import layout_guard
 
-# What torch.compile guards its graphs with. It compares each tensor's type, device, dtype, shape, strides and flags,
-# and keeps none alive.
-_TensorGuards = torch._C._dynamo.guards.TensorGuards
 _LONG = 8
 # A step has five to seven lists of one length, and a program may have a few optimizers.
 _MOST_LISTS = 32
@@ -23,10 +20,9 @@ def remembered(describe: Callable[[Sequence[Any]], Any], tensors: Sequence[Any])
     if len(tensors) < _LONG:
         return describe(tensors)
     # A copy, since another thread may add to it.
-    for length, guards, description in tuple(_recent):
-        if length == len(tensors) and guards.check(*tensors):
+    for length, is_alike, description in tuple(_recent):
+        if length == len(tensors) and is_alike(*tensors):
             return description
     if (description := describe(tensors)) is not None:
-        guards = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        _recent.appendleft((len(tensors), guards, description))
+        _recent.appendleft((len(tensors), layout_guard(tensors), description))
     return description

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._core import torch_private
 from ..._core.arguments import Shape
 from ..._core.dtypes import SIGNED, UINT8, DType, viewable_dtype
 from ..._core.operation import Spec
@@ -23,7 +24,7 @@ from ..signature import finder
 from .long_lists import remembered
 
 # The subclasses through which PyTorch itself traces, or waits for a collective.
-_PYTORCHS_OWN = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
+_PYTORCHS_OWN = (*torch_private.TRACED_TENSORS, torch_private.PENDING_TENSOR)
 # Above this, an address cannot be a mere offset into storage that was freed.
 _SURELY_ALLOCATED = 2**40
 _OUTLINE = operator.attrgetter("device", "shape", "dtype")
@@ -168,8 +169,7 @@ class _Tensors(Kind):
     def stream_getter(self, device: Any) -> Callable[[], Any]:
         if device.memory is HOST.memory:
             return lambda: None
-        # The public `current_stream` takes as long as a launch.
-        index, handle_on = device.runtime.index, torch._C._cuda_getCurrentRawStream
+        index, handle_on = device.runtime.index, torch_private.raw_stream_function()
         return lambda: runtime.external_stream(index, handle_on(index))
 
     def writing(self, run: Callable[..., list[Any]], written: Sequence[Any]) -> Callable[..., list[Any]]:

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-# The attributes under which torch.compile, FSDP and activation checkpointing keep the module that they wrap.
-_WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+from ..._core import torch_private
+
 _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
 def _modules(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     yield prefix, module
     for name, child in module.named_children():
-        is_wrapped = name in _WRAPPED or isinstance(module, _PARALLEL)
+        is_wrapped = name in torch_private.WRAPPED_MODULES or isinstance(module, _PARALLEL)
         yield from _modules(child, prefix if is_wrapped else f"{prefix}{name}.")
 
 
@@ -24,7 +24,7 @@ def named_tensors(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     for prefix, own in _modules(module):
         for found, named in ((parameters, own.named_parameters), (buffers, own.named_buffers)):
             for name, tensor in named(recurse=False):
-                if getattr(tensor, "_is_flat_param", False) or getattr(tensor, "_fsdp_flattened", False):
+                if torch_private.is_flattened_by_fsdp(tensor):
                     raise TypeError(f"{prefix}{name} is flattened by FSDP1: use fully_shard, or initialize it first")
                 found.setdefault(id(tensor), (prefix + name, tensor))
     return dict(parameters.values()), dict(buffers.values())
@@ -37,5 +37,5 @@ def may_be_buffers(named: Mapping[Any, Any]) -> set[Any]:
         for name, value in named.items()
         if isinstance(value, torch.Tensor) and not (isinstance(value, torch.nn.Parameter) or value.requires_grad)
     }
-    is_state = hasattr(named, "_metadata") or any(str(name).endswith(".weight") for name in plain)
+    is_state = torch_private.is_from_state_dict(named) or any(str(name).endswith(".weight") for name in plain)
     return plain if is_state else set()

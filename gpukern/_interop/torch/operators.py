@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._core import torch_private
 from ..._core.dtypes import SIGNED
 from ..._core.keys import Key, Rng, frozen_in_a_graph, is_replayable
 from ..._core.operation import KEY_STEP, OPS, Call, Op, describe, require_out_fits
@@ -28,7 +29,7 @@ Tensors = Sequence[Any]
 
 
 def _is_readable(tensor: Any) -> bool:
-    return has_memory(tensor) and not (torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch_is_recording())
+    return has_memory(tensor) and not (torch_private.is_transformed(tensor) or torch_is_recording())
 
 
 def require_readable(name: str, tensor: Any) -> None:
@@ -169,7 +170,7 @@ def apply(call: Call, tensors: Tensors) -> list[Any]:
             raise TypeError("out must be a tensor while the call is traced")
         require_writable("out", out)
         require_out_fits(spec_of("out", out), results[0])
-    is_mapped = any(map(torch._C._functorch.is_batchedtensor, tensors))
+    is_mapped = any(map(torch_private.is_under_vmap, tensors))
     if is_mapped and call.op.mutates:
         raise TypeError(f"vmap cannot map a call that writes {call.op.mutates[0]} in place")
     # The same check comes when it runs. Under vmap the offset counts along an axis that is not here yet.
