@@ -23,8 +23,7 @@ SIGMAS = 4.9
 
 
 def host(array):
-    owner = owner_of(array)
-    return owner.memory.download(array) if owner else np.asarray(array)
+    return gk.to_numpy(array) if owner_of(array) else np.asarray(array)
 
 
 def reference(operation, *arrays, **options):

@@ -37,7 +37,7 @@ def _entry(name: str, value: Any) -> Iterator[str]:
 
 
 def _section(title: str, module: ModuleType) -> Iterator[str]:
-    yield from (f"## {title}", inspect.getdoc(module) or "")
+    yield from (f"## {title}", (inspect.getdoc(module) or "").replace(" PYTEST_DONT_REWRITE", ""))
     values = {name: getattr(module, name) for name in module.__all__}
     for name, value in sorted(values.items(), key=lambda item: inspect.ismodule(item[1])):
         yield from _section(f"{title}.{name}", value) if inspect.ismodule(value) else _entry(name, value)
@@ -45,7 +45,14 @@ def _section(title: str, module: ModuleType) -> Iterator[str]:
 
 def page() -> str:
     return (
-        "\n\n".join([PAGE.read_text().split(MARKER)[0] + MARKER, *_section("gk", gk), *_section("gk.torch", gk.torch)])
+        "\n\n".join(
+            [
+                PAGE.read_text().split(MARKER)[0] + MARKER,
+                *_section("gk", gk),
+                *_section("gk.torch", gk.torch),
+                *_section("gk.testing", gk.testing),
+            ]
+        )
         + "\n"
     )
 

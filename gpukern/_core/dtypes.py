@@ -66,26 +66,8 @@ def stored(dtype: DType) -> DType:
     return UINT8 if dtype in FLOAT8S else dtype
 
 
-class Coded:
-    """A float8 array on a device, as its bytes."""
-
-    def __init__(self, codes: Any, dtype: DType) -> None:
-        self.codes, self.dtype = codes, dtype
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.codes, name)
-
-    def __getitem__(self, index: Any) -> "Coded":
-        return Coded(self.codes[index], self.dtype)
-
-    def reshape(self, *shape: Any) -> "Coded":
-        return Coded(self.codes.reshape(*shape), self.dtype)
-
-
 def bytes_of(array: Any) -> Any:
     """A float8 array as uint8. Any other, and None, come back as they are."""
-    if type(array) is Coded:
-        return array.codes
     return array.view(UINT8) if array is not None and array.dtype in FLOAT8S else array
 
 

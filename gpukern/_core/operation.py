@@ -34,7 +34,7 @@ class Input(NamedTuple):
     """What one array argument takes."""
 
     dtypes: DTypeSet = REALS
-    # `float` or `int` keeps a number as one of these. Otherwise it becomes an array with no axes.
+    # `float` or `int` keeps a number as that, and `object` as either. Otherwise it becomes an array with no axes.
     number: type | None = None
     # It may be broadcast to the result, so `run` gets its axes of stride 0 with length 1.
     broadcasts: bool = False
@@ -93,6 +93,8 @@ class Op:
     exact: bool = False
     # False for one that serves an object with state. No graph or Dask task holds it, so it is not among `OPS`.
     traced: bool = True
+    # Without one it runs on a GPU, or else on the native backend.
+    has_reference: bool = True
 
     def __post_init__(self) -> None:
         if self.traced:

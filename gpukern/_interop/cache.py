@@ -11,7 +11,7 @@ from .._core.keys import Key, Rng, take_key
 from .._core.operation import KEY_STEP, Call
 from .._core.shards import Offset
 from .._core.signals import uninterrupted
-from ..backends import HOST, backend_for
+from ..backends import HOST
 from ..backends.interface import Backend
 from .kinds import kind_on
 from .launches import Launches
@@ -93,7 +93,7 @@ class _Copied(Prepared):
     def run(
         self, arrays: dict[str, Any], outs: Sequence[Any], rng: Rng, names: Any, offset: Offset, full_shape: Any
     ) -> list[Any]:
-        described, backend = self.described, backend_for(self.described.home)
+        described, backend = self.described, self.described.backend_now(self.described.home)
         self.checked(arrays, outs, offset, full_shape)
         located = {id(array) for array in described.located}
 

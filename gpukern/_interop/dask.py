@@ -16,7 +16,7 @@ from .._core.operation import Call, Spec, describe
 from .._core.splits import NEVER_CUT, Axes, Split
 from ..backends import HOST, owner_of
 from . import eager
-from .kinds import Listed
+from .kinds import Listed, typed
 from .pieces import arrays_in, through_parts, with_totals
 
 LIBRARY = "Dask"
@@ -44,8 +44,7 @@ def one_key(rng: Rng, array: Any) -> Key:
 
 
 def _downloaded(chunk: Any) -> Any:
-    owner = owner_of(chunk)
-    return owner.memory.download(chunk) if owner else chunk
+    return eager.to_host("a chunk", chunk) if owner_of(chunk) else chunk
 
 
 def on_host(array: Any) -> Any:
@@ -174,7 +173,9 @@ def _result(pieces: Any, index: int, spec: Spec, split: Split, chunks: Chunks, d
         pieces = pieces.blocks[tuple(slice(None) if label in labels else 0 for label in every)]
     empty = (0,) * len(spec.shape)
     meta = (
-        np.empty_like(device_metas[0], stored(spec.dtype), shape=empty) if device_metas else np.empty(empty, spec.dtype)
+        typed(np.empty_like(device_metas[0], stored(spec.dtype), shape=empty), spec.dtype)
+        if device_metas
+        else np.empty(empty, spec.dtype)
     )
     lengths = dict(zip(labels, own, strict=True))
     new_axes = {label: lengths[label] for label in labels if label not in every}

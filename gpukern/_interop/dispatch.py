@@ -132,7 +132,7 @@ def _plain_list(name: str, value: Any, wanted: Input) -> tuple[list[Any], list[M
 def _plain(name: str, value: Any, wanted: Input) -> Any:
     """What is not an array, as a number or a `Listed`."""
     if wanted.number and arguments.is_number(value):
-        if wanted.number is float:
+        if wanted.number is float or (wanted.number is object and isinstance(value, float)):
             return arguments.number(name, value)
         return arguments.integer(name, value, -(2**63), arguments.WORD_MAX)
     return as_listed(name, value, wanted.dtypes)

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Shape
-from .._core.dtypes import FLOAT8S, REALS, UINT8, Coded, DType, DTypeSet, bytes_of, stored
+from .._core.dtypes import FLOAT8S, REALS, UINT8, DType, DTypeSet, bytes_of, stored
 from .._core.keys import entropy_seed
 from ..backends import BY_ARRAY_TYPE, HOST, cuda_on, owner_of
 from ..backends.interface import Array, Backend
+from .float8 import Float8Array
 
 _LISTABLE = (list, tuple, range, np.generic)
 
@@ -63,7 +64,7 @@ class Kind:
         """Makes results for `device`, which has a runtime and is current."""
         assert device.runtime
         make = device.runtime.allocator(shape, stored(dtype))
-        return (lambda: Coded(make(), dtype)) if dtype in FLOAT8S else make
+        return (lambda: Float8Array(make(), dtype)) if dtype in FLOAT8S else make
 
     def scratch_allocator(self, device: Backend, size: int) -> tuple[Callable[[], Any], Callable[[Any], int]]:
         """As `allocator`, for bytes that the caller never sees, and what gives their address."""
@@ -92,7 +93,7 @@ def typed(bits: Array, dtype: DType) -> Array:
     """An array of the dtype that stores `dtype`, as one of `dtype`."""
     if dtype not in FLOAT8S:
         return bits
-    return bits.view(dtype) if isinstance(bits, np.ndarray) else Coded(bits, dtype)
+    return bits.view(dtype) if isinstance(bits, np.ndarray) else Float8Array(bits, dtype)
 
 
 class _Numpy(Kind):
@@ -145,7 +146,8 @@ class _Others(Kind):
 
 class _Float8(Kind):
     def fields(self, array: Any) -> tuple[Any, ...]:
-        return KINDS[type(array.codes)].fields(array)
+        kind, device, shape, _, *others = KINDS[type(codes := bytes_of(array))].fields(codes)
+        return kind, device, shape, array.dtype, *others
 
 
 class Listed(np.ndarray):
@@ -153,7 +155,6 @@ class Listed(np.ndarray):
 
 
 BY_ARRAY_TYPE[Listed] = lambda _: None
-BY_ARRAY_TYPE[Coded] = lambda array: owner_of(array.codes)
 OWN, NUMPY, CUPY, _OTHERS = Kind(), _Numpy(), _Cupy(), _Others()
 
 
@@ -176,7 +177,7 @@ class _Kinds(dict[type, Kind]):
         return _OTHERS
 
 
-KINDS = _Kinds({Listed: _Lists(), Coded: _Float8()})
+KINDS = _Kinds({Listed: _Lists(), Float8Array: _Float8()})
 
 
 def kind_on(device: Backend) -> Kind:

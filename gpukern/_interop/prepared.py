@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.derivatives import varying_results
-from .._core.dtypes import FLOAT8S, bytes_of
 from .._core.keys import Rng, key_fields, stream_tag
 from .._core.operation import Args
 from .._core.shards import Offset, Origin
 from ..backends import HOST
 from ..backends.interface import Stream
-from .kinds import CUPY, KINDS, NUMPY, OWN
+from .kinds import KINDS, NUMPY
 from .overlap import overlap_check
 from .perform import perform
 from .signature import Described
@@ -28,10 +27,9 @@ class Prepared:
         self.check_numbers = described.op.check_numbers if described.numbers else None
         self.overlap = overlap_check(described.located, described.op.in_place)
         self._array_names = {array.name for array in described.arrays if array.name in described.op.inputs}
-        # A result with no axes may be asked for as a NumPy scalar. CuPy has no float8, so its users get the bytes.
+        # A result with no axes may be asked for as a NumPy scalar.
         self._scalars = [i for i, spec in enumerate(described.results) if spec.scalar and kind is NUMPY]
-        self._bytes = [i for i, spec in enumerate(described.results) if spec.dtype in FLOAT8S and kind in (CUPY, OWN)]
-        self.gives_plain_results = not (self._scalars or self._bytes)
+        self.gives_plain_results = not self._scalars
 
     def run(
         self, arrays: dict[str, Any], outs: Sequence[Any], rng: Rng, names: Any, offset: Offset, full_shape: Any
@@ -58,8 +56,6 @@ class Prepared:
     def given(self, results: list[Any]) -> list[Any]:
         for i in self._scalars:
             results[i] = results[i][()]
-        for i in self._bytes:
-            results[i] = bytes_of(results[i])
         return results
 
 
@@ -83,5 +79,5 @@ class Reference(Prepared):
         views = list(map(on_host, outs))
         results = perform(HOST, described.op, self.host_args(arrays), described.results, views, take_stream, origin)
         if described.kind is not NUMPY:
-            results = [described.kind.from_host(result, HOST) for result in results]
+            results = [described.kind.from_host(result, described.home) for result in results]
         return list(outs) or self.given(results)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._core.operation import KEY_STEP, Call, Op, Spec, describe, require_out_fits
-from ..backends import HOST, backend_for, forced_name
+from ..backends import BY_NAME, HOST, backend_for, forced_name
 from ..backends.interface import Backend
 from .kinds import CUPY, KINDS, NUMPY, OWN, Listed, kind_on, require_room, require_writable
 
@@ -146,6 +146,11 @@ class Described:
         """The call's inputs by name, with a value for each array and number."""
         return {name: _filled(given, value_of) for name, given in self._inputs.items()}
 
+    def backend_now(self, device: Backend) -> Backend:
+        """If `cuda` is forced on arrays elsewhere, this depends on the current device."""
+        backend = backend_for(device)
+        return backend if self.op.has_reference or backend.name == "cuda" else BY_NAME["native"]()
+
     def _parsed(self, entry: Any, label: str, name: str | None, index: int | None = None) -> Any:
         if entry is None:
             return None
@@ -177,8 +182,9 @@ class Described:
             if (device := array.layout.device) is not first.layout.device:
                 places = f"{first.label} is on {first.layout.device.memory.place} and {array.label} on"
                 raise ValueError(f"arrays must be on one device: {places} {device.memory.place}")
-        self.backend = backend_for(device)
-        self.home: Backend = device or (HOST if self.backend.memory is HOST.memory else self.backend)
+        default = device or backend_for(None)
+        self.home: Backend = HOST if default.memory is HOST.memory else default
+        self.backend = self.backend_now(default)
         # NumPy's and CuPy's arrays may be mixed with another library's, whose kind the results then have.
         kinds = (array.layout.kind for array in self.located)
         self.kind = next((kind for kind in kinds if kind not in (NUMPY, CUPY, OWN)), kind_on(self.home))

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._core.dtypes import VIEWABLE, viewable_dtype
-from ..backends import BY_NAME, HOST, cuda_on, owner_of
+from ..backends import BY_NAME, HOST, backend_for, cuda_on, owner_of
 from ..backends.cuda import runtime
 from .dispatch import adapter_of, to_host
 from .kinds import kind_on
@@ -105,7 +105,8 @@ def restored_array(state: State) -> Any:
     if library == "jax":
         return _restored_for_jax(values, device)
     if library != "cuda":
-        home = BY_NAME[library]()
+        # The simulated device has no name there.
+        home = BY_NAME[library]() if library in BY_NAME else backend_for(None)
     elif runtime.why_unusable():
         home = HOST
     else:

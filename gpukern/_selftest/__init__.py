@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import random
+from .. import random, to_numpy
 from .._core.dtypes import BFLOAT16
-from ..backends import owner_of
 from ._example_calls import EXAMPLES, KEY, Example, signed, values
 
 # A far offset at which every run of a kernel is whole, so that it moves in 16-byte accesses.
@@ -74,8 +73,7 @@ def cases() -> dict[str, Callable[[], Any]]:
 def digest(result: Any) -> str:
     if isinstance(result, tuple | list):
         return hashlib.sha256("".join(map(digest, result)).encode()).hexdigest()[:16]
-    owner = owner_of(result)
-    array = np.asarray(owner.memory.download(result) if owner else result)
+    array = to_numpy(result)
     return hashlib.sha256(str(array.shape).encode() + array.tobytes()).hexdigest()[:16]
 
 

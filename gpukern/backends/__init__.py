@@ -22,6 +22,8 @@ _VARIABLE_KEY = os.environ.encodekey(VARIABLE)
 HOST = NumpyBackend()
 
 _forced: contextvars.ContextVar[str | None] = contextvars.ContextVar("gpukern_backend", default=None)
+# While tests simulate a device, it is the last of these.
+_stand_ins: list[Backend] = []
 
 
 @functools.cache
@@ -87,6 +89,8 @@ def backend_for(owner: Backend | None) -> Backend:
     name = forced_name()
     if owner is not None and (name is None or name == owner.name):
         return owner
+    if owner is None and _stand_ins and not _forced.get():
+        return _stand_ins[-1]
     return BY_NAME[name or _automatic()]()
 
 
@@ -136,4 +140,16 @@ def use_backend(name: str) -> Iterator[None]:
     try:
         yield
     finally:
+        _forced.reset(token)
+
+
+@contextlib.contextmanager
+def standing_in_for_the_gpu(device: Backend) -> Iterator[None]:
+    """Within it, calls with no arrays get `device` on every thread, as they would get a GPU."""
+    token = _forced.set(None)
+    _stand_ins.append(device)
+    try:
+        yield
+    finally:
+        _stand_ins.pop()
         _forced.reset(token)

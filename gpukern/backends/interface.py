@@ -1,8 +1,10 @@
 """What a backend implements. Arguments arrive checked, and arrays C-contiguous and in its own memory."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -174,6 +176,29 @@ class RowNoise(NamedTuple):
     gumbel: bool
 
 
+class Parameter(NamedTuple):
+    name: str
+    dtype: DType
+    is_raw: bool
+    is_output: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Body:
+    """A user's kernel. In its C++ `text` each name has the prefix `user_`, and each `rng` is site0, site1 and so on."""
+
+    # What a compiler's messages call the text.
+    FILE: ClassVar[str] = "your_operation"
+
+    name: str
+    text: str
+    parameters: tuple[Parameter, ...]
+    # Each letter that stands for a type.
+    placeholders: tuple[tuple[str, DType], ...]
+    sites: int
+    has_loop: bool
+
+
 class Workspace(Protocol):
     """What an operation may do with arrays itself."""
 
@@ -272,6 +297,10 @@ class Backend:
     runtime: Runtime | None = None
     # The integers of tuning.cuh, as its kernels see them.
     tuned: dict[str, int]
+
+    def array_module(self) -> ModuleType:
+        """The library whose arrays lie in `memory`."""
+        return np
 
 
 class Computer:

@@ -53,8 +53,8 @@ class Blocks:
 
     It is stored with `axis` moved last, as matrix units want it, and padded there with zeros to whole blocks. `codes`
     has a byte for each value, or for each pair with the even one in the low nibble. `scales` has a byte for each block
-    in row order, or a float32 for fp8. Float8 bytes have their dtype where the array library has it, and are otherwise
-    uint8. `global_scale` is a float32 for nvfp4, and otherwise None. `block` is None unless the blocks are tiles.
+    in row order, or a float32 for fp8. Float8 bytes have their dtype, which for CuPy makes each a `Float8Array`.
+    `global_scale` is a float32 for nvfp4, and otherwise None. `block` is None unless the blocks are tiles.
     """
 
     codes: Array

@@ -231,7 +231,7 @@ def dequantize(
 ) -> Array:
     """ONNX's DequantizeLinear: (code - `zero_point`) x `scale`, in float32 unless `dtype` is float64.
 
-    `format` names the float8 type of codes that are held in uint8, as CuPy's are. Codes and zero points may also
+    `format` names the float8 type of codes that are held in uint8. Codes and zero points may also
     be of ml_dtypes' int4 and uint4, and a zero point may be a float8 0. The result has a gradient in `scale`.
 
     >>> codes = gk.rounding.quantize([1.0, -300.0], 0.5, "float8_e4m3fn")

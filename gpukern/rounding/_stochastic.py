@@ -59,7 +59,7 @@ def stochastic_round(
 
     It rounds as if the exponent had no upper limit. A result above the largest finite value is inf (NaN for
     float8_e4m3fn), unless `saturate` clamps it, and inf with it. Integers always saturate, and NaN to an
-    integer is an error (0 with `check=False`). In CuPy, float8 results are uint8 codes.
+    integer is an error (0 with `check=False`). For CuPy a float8 result is a `Float8Array`.
 
     >>> x = np.full(100_000, 1 + 2**-9, np.float32)  # a quarter of the way to the next bfloat16
     >>> rounded = gk.rounding.stochastic_round(x, "bfloat16", rng=0)

@@ -46,6 +46,8 @@ class DeviceArray:
         raise AttributeError(name)
 
     def __getitem__(self, index):
+        if isinstance(index, DeviceArray):
+            return DeviceArray(np.asarray(self.values[index.values]), None)
         index = index if isinstance(index, tuple) else (index,)
         return DeviceArray(self.values[index if ... in index else (*index, ...)], self.buffer)
 

@@ -127,6 +127,8 @@ def test_opcheck():
             example.run(to_torch)
         gk.random.bits(3, rng=1, out=torch.empty(3, dtype=torch.uint32))
         gk.init.Orthogonal()("w", torch.empty(3, 4), rng=1)
+        both = gk.ElementwiseKernel("T x", "T y, T z", "y = rng.normal(), z = x")
+        both(torch.ones(3), rng=1, out=(torch.ones(3), torch.ones(3)))
         gk.rounding.adamw_step(*([torch.ones(3)] for _ in range(4)), step=1, lr=0.1, rng=1)
     for operator, args in calls.found.items():
         # The check of the schema compares tensors in ways that PyTorch lacks for float8.

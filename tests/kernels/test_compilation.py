@@ -9,15 +9,19 @@ import pytest
 
 import gpukern as gk
 from gpukern import _selftest
+from gpukern.backends import native
 from gpukern.backends.interface import AdamwOptions, BlockFormat, Codes, Stream, Trained
 from gpukern.backends.plans import sources
 from tests import emulator
 from tests.kernels.nvrtc import compile_source
 from tests.kernels.ptx import inexact, unasked_flushes
+from tests.operations import test_custom_kernels
 from tests.support import run_plan
 
 pytestmark = pytest.mark.kernels
 FILES = sorted(f"{path.parent.name}/{path.stem}" for path in sources.KERNELS.glob("*/*.cu"))
+# It has no kernel until a user writes one.
+FILES.remove(sources.CUSTOM)
 
 
 def counted_step(device, step, *arrays):
@@ -116,6 +120,21 @@ def test_it_compiles_with_no_warning_and_no_spill(file, architecture):
     for module in launches()[file]:
         image, log = compile_source(sources.source(module), architecture, "cubin")
         assert image.startswith(b"\x7fELF")
+        assert "warning" not in log, log
+        assert not local_memory(log, architecture), module
+
+
+@pytest.mark.every_architecture
+def test_a_users_kernel_compiles_with_no_warning_and_no_spill(architecture, monkeypatch):
+    modules = set()
+    monkeypatch.setattr(
+        native.CpuRuntime, "launcher", lambda _, own, formats: modules.add(own.module) or (lambda *_: None)
+    )
+    with gk.use_backend("numpy"):
+        list(test_custom_kernels.pinned_calls(np.array))
+    assert len(modules) == 6
+    for module in modules:
+        _, log = compile_source(sources.source(module), architecture, "cubin")
         assert "warning" not in log, log
         assert not local_memory(log, architecture), module
 

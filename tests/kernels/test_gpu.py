@@ -20,11 +20,6 @@ def cp():
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-def as_in_cupy(results):
-    """CuPy holds float8 as uint8."""
-    return [x.view(np.uint8) if x.dtype.name.startswith("float8") else x for x in arrays_of(results)]
-
-
 def test_the_gpu_is_the_default_and_arrays_stay_where_they_are(cp):
     assert gk.backend() == "cuda"
     assert isinstance(gk.random.normal(size=3), cp.ndarray)
@@ -76,7 +71,7 @@ def test_work_runs_on_the_current_stream(cp):
         spin((1,), (1,), ())
         late[...] = device
         results = [operation(late, rng=1, check=False) for operation in operations]
-        assert_same_bits(arrays_of(results), as_in_cupy(expected))
+        assert_same_bits(arrays_of(results), arrays_of(expected))
 
 
 def test_a_graph_draws_fresh_numbers_on_each_replay(cp):
@@ -113,7 +108,7 @@ def test_a_graph_draws_fresh_numbers_on_each_replay(cp):
             graph.launch(stream)
             stream.synchronize()
             with gk.use_backend("numpy"):
-                assert_same_bits(arrays_of(results), as_in_cupy(work(x, index, step)))
+                assert_same_bits(arrays_of(results), arrays_of(work(x, index, step)))
 
 
 def test_a_replay_writes_no_array_that_was_made_after_the_capture(cp):

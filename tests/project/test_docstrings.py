@@ -38,6 +38,10 @@ def test_the_example_runs(name):
     assert_example_runs(name, PUBLIC[name])
 
 
+def test_the_example_of_the_simulated_device_runs():
+    assert_example_runs("simulated_device", gk.testing.simulated_device)
+
+
 @pytest.mark.frameworks
 def test_the_examples_for_pytorch_run():
     for name, value in public(gk.torch):

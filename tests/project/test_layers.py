@@ -13,7 +13,17 @@ from gpukern.backends.plans import Device, sources
 from tests.support import ROOT
 
 FAMILIES = ("calibration", "rounding", "boosting", "random", "init")
-LEVELS = {"_core": 0, "backends": 1, "_interop": 2, **dict.fromkeys(FAMILIES, 3), "onnx": 4, "torch": 4, "_command": 5}
+LEVELS = {
+    "_core": 0,
+    "backends": 1,
+    "_interop": 2,
+    **dict.fromkeys(FAMILIES, 3),
+    "_custom": 3,
+    "onnx": 4,
+    "testing": 4,
+    "torch": 4,
+    "_command": 5,
+}
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "gpukern").rglob("*.py")

@@ -89,7 +89,16 @@ def test_every_public_class_has_its_public_name():
     public = {getattr(family, name): family.__name__ for family in families for name in family.__all__}
     classes = {value: module for value, module in public.items() if isinstance(value, type)}
     assert {kind: kind.__module__ for kind in classes} == classes
-    assert classes.keys() <= _pickling._CLASSES.keys()
+    # These two pickle as a call of their constructor. One holds C++ and the other a CuPy array.
+    assert classes.keys() - _pickling._CLASSES.keys() == {gk.ElementwiseKernel, gk.Float8Array}
+
+
+@FRAMEWORKS
+def test_torch_load_does_not_trust_a_kernels_code():
+    kernel = gk.ElementwiseKernel("float32 x", "float32 y", "y = x;")
+    with pytest.raises(pickle.UnpicklingError, match="ElementwiseKernel"):
+        stored.through_torch(kernel)
+    assert stored.through_torch(kernel, weights_only=False).operation == "y = x;"
 
 
 class Scaled(gk.init.Normal):

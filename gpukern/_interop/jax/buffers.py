@@ -66,7 +66,11 @@ def filler(call: Call, arrays: Arrays, narrows: bool) -> tuple[Fill, tuple[Spec,
 def filled(fill: Fill, specs: Sequence[Spec], arrays: Arrays) -> list[Any]:
     shapes = [jax.ShapeDtypeStruct(spec.shape, UNSIGNED[spec.dtype.itemsize]) for spec in specs]
     results = buffer_callback(fill, shapes)({name: _as_bits(array) for name, array in arrays.items()})
-    return [jax.lax.bitcast_convert_type(result, spec.dtype) for result, spec in zip(results, specs, strict=True)]
+    return [_from_bits(result, spec.dtype) for result, spec in zip(results, specs, strict=True)]
+
+
+def _from_bits(bits: Any, dtype: DType) -> Any:
+    return bits.astype(bool) if dtype.kind == "b" else jax.lax.bitcast_convert_type(bits, dtype)
 
 
 def _as_bits(array: Any) -> Any:

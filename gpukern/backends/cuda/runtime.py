@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from ..._core.dtypes import UINT8, UNSIGNED, DType
 from ..._core.shapes import dense_strides, extent
 from .. import qr
 from ..interface import NO_UPLOAD_IN_A_GRAPH, NO_WAIT_IN_A_GRAPH, Array, Backend, Launch, Memory
-from ..plans.sources import OPTIONS, Module, source
+from ..native.cache import cached
+from ..plans.sources import CUSTOM, OPTIONS, Module, source
 from ..plans.tuning import GPU
 
 # A kernel's arguments may take 4 KiB, and nearly 32 KiB with a driver and a compiler from this version on.
@@ -86,10 +88,28 @@ _COMPILING: dict[Module, threading.Lock] = {}
 @functools.cache
 def _kernel(module: Module, name: str, device: int) -> Any:
     """The function as the current device, `device`, has loaded it."""
+    if module[0] == CUSTOM:
+        return _loaded_without_flushing(source(module)).get_function(name)
     kernel = _cupy().RawKernel(source(module), name, OPTIONS)
     # CuPy keeps a module once it is compiled, but threads that ask at the same time would each compile it.
     with _COMPILING.setdefault(module, threading.Lock()):
         return kernel.kernel
+
+
+def _loaded_without_flushing(text: str) -> Any:
+    """`RawKernel` always flushes subnormals, so a user's plain arithmetic would differ there from a CPU's."""
+    cuda = _cupy().cuda
+
+    def compiled() -> bytes:
+        try:
+            return cuda.compiler.compile_using_nvrtc(text, (*OPTIONS, "--ftz=false"))[0]
+        except cuda.compiler.CompileException as error:
+            raise RuntimeError(f"NVRTC failed: {error}") from None
+
+    target = cuda.Device().compute_capability, cuda.nvrtc.getVersion(), os.environ.get("CUPY_COMPILE_WITH_PTX")
+    module = cuda.Module()
+    module.load(cached(f"{target}{OPTIONS}{text}", ".image", compiled)[0])
+    return module
 
 
 def _raw(array: Array) -> Array:
@@ -225,3 +245,6 @@ class CudaBackend(Backend):
 
     def __init__(self, device: int) -> None:
         self.memory = self.runtime = CupyRuntime(device)
+
+    def array_module(self) -> ModuleType:
+        return _cupy()

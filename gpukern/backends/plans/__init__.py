@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     categorical,
     checks,
     counts,
+    custom,
     dirichlet,
     elementwise,
     extremes,

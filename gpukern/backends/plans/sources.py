@@ -13,6 +13,8 @@ _PACKAGE = Path(__file__).parents[2]
 # The wheel carries the folder inside the package; a checkout has it beside.
 KERNELS = _PACKAGE / "kernels_cu" if (_PACKAGE / "kernels_cu").is_dir() else _PACKAGE.parent / "kernels_cu"
 OPTIONS = ("--std=c++17", "--fmad=false")
+# The module of a user's kernel has no macros, but text that follows the file.
+CUSTOM, APPENDED = "custom/elementwise", "appended"
 
 C_TYPES: dict[DType, str] = {
     **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in (*INTEGERS, FLOAT16, FLOAT32, FLOAT64)},
@@ -29,6 +31,8 @@ def module(file: str, **macros: DType | str | int) -> Module:
 
 def source(module: Module) -> str:
     file, macros = module
+    if file == CUSTOM:
+        return f"{spliced(f'{file}.cu')}{dict(macros)[APPENDED]}\n"
     defines = (f"#define {name} {C_TYPES[v] if isinstance(v, np.dtype) else v}\n" for name, v in macros)
     return "".join(defines) + spliced(f"{file}.cu")
 

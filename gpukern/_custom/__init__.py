@@ -1,0 +1,5 @@
+"""Kernels that users write."""
+
+from ._kernel import ElementwiseKernel
+
+__all__ = ["ElementwiseKernel"]

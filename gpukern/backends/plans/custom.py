@@ -1,0 +1,67 @@
+"""The launch plan of a user's kernel, and the C++ around its body."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._core.dtypes import DType
+from ..interface import Array, Body, Operand, Origin, Stream
+from .device import NULL, Device, operand, placement, plan, stream_arguments
+from .sources import APPENDED, CUSTOM
+
+# A body with a loop may take long on few bytes. On a CPU, this much starts every thread and watches for Ctrl-C.
+_REACH_OF_A_LOOP = 2**26
+
+
+def _type(dtype: DType) -> str:
+    return "bool" if dtype.kind == "b" else f"user_{dtype.name}"
+
+
+@plan
+def custom(
+    device: Device,
+    body: Body,
+    values: Sequence[Operand | None],
+    results: Sequence[Array],
+    check: bool,
+    stream: Stream | None,
+    origin: Origin,
+) -> None:
+    """`values` has one for each of the body's parameters. That of an output is what it starts as, or None for 0."""
+    shape, outs = results[0].shape, iter(results)
+    parameters, variables, stores, args = [], [], [], list[Any]()
+    for number, (parameter, value) in enumerate(zip(body.parameters, values, strict=True)):
+        name, declared = f"user_{parameter.name}", _type(parameter.dtype)
+        if parameter.is_raw:
+            parameters.append(f"const StoredAs<{declared}>* table{number}, i64 length{number}")
+            variables.append(f"const Table<{declared}> {name} = {{table{number}, length{number}, status}};")
+            args += value, value.size  # type: ignore[union-attr]
+            continue
+        kind, given = operand(0 if value is None else value, shape)
+        parameters.append(f"{kind} given{number}")
+        variables.append(f"{'' if parameter.is_output else 'const '}{declared} {name}(element_at(given{number}, at));")
+        args.append(given)
+        if parameter.is_output:
+            parameters.append(f"StoredAs<{declared}>* out{number}")
+            stores.append(f"out{number}[at] = to_store({name});")
+            args.append(next(outs))
+    variables += [f"typedef {_type(dtype)} user_{letter};" for letter, dtype in body.placeholders]
+    variables += [f"DrawSite site{site}(stream, user_i, {site});" for site in range(body.sites)]
+    (origin_type, start), kernel, newline = placement(origin), f"gpukern_{body.name}", "\n"
+    # The lambda lets `return` end the element, and the loop around the text lets `continue` do so, as in CuPy.
+    text = f"""KERNEL(BLOCK) {kernel}(u64* status, i64 count, {origin_type} origin, {", ".join(parameters)},
+                                      STREAM_PARAMETERS) {{
+    const Stream stream(STREAM_ARGUMENTS);
+    for (const i64 at : thread_share(count)) {{
+        const i64 user_i = place_of(origin, at);
+        {newline.join(variables)}
+        [&]() -> void {{ do {{
+#line 1 "{Body.FILE}"
+{body.text}
+        ; }} while (false); }}();
+        {newline.join(stores)}
+    }}
+}}"""
+    count, is_checked = results[0].size, check and any(parameter.is_raw for parameter in body.parameters)
+    args = [device.memory.status() if is_checked and count else NULL, count, start, *args, *stream_arguments(stream)]
+    reach = _REACH_OF_A_LOOP * body.has_loop
+    device.launch((CUSTOM, ((APPENDED, text),)), kernel, device.blocks_for(count), *args, reach=reach)
