@@ -37,7 +37,7 @@ template <class Real> struct Angle { u32 quarters; Real t; };
 template <class Real> DEVICE Angle<Real> reduced(Real x) {
     if (x < (Real)0.785) return {0, x * (Real)1.2732395447351628};
     // A word of zeros, and then the fraction's bits.
-    constexpr u64 TWO_OVER_PI[] = {
+    static constexpr u64 TWO_OVER_PI[] = {
         0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041, 0xfe5163abdebbc561,
         0xb7246e3a424dd2e0, 0x06492eea09d1921c, 0xfe1deb1cb129a73e, 0xe88235f52ebb4484, 0xe99c7026b45f7e41,
         0x3991d639835339f4, 0x9c845f8bbdf9283b, 0x1ff897ffde05980f, 0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7,
@@ -47,13 +47,7 @@ template <class Real> DEVICE Angle<Real> reduced(Real x) {
     const u64 significand = (to_bits(x) & (F::LEAST_NORMAL - 1)) | F::LEAST_NORMAL;
     // Earlier bits add only whole turns.
     const int first_bit = (int)(to_bits(x) >> F::MANTISSA) - F::BIAS - F::MANTISSA + 62, shift = first_bit % 64;
-    u64 words[4] = {TWO_OVER_PI[0], TWO_OVER_PI[1], TWO_OVER_PI[2], TWO_OVER_PI[3]};
-    if (first_bit >= 64) {
-#pragma unroll
-        for (int first = 1; first <= (F::BIAS - F::MANTISSA + 62) / 64; ++first)
-#pragma unroll
-            for (int k = 0; k < 4; ++k) words[k] = first == first_bit / 64 ? TWO_OVER_PI[first + k] : words[k];
-    }
+    const u64* words = TWO_OVER_PI + first_bit / 64;
     u64 window[3];
 #pragma unroll
     for (int k = 0; k < 3; ++k) window[k] = words[k] << shift | words[k + 1] >> 1 >> (63 - shift);

@@ -9,10 +9,10 @@ import threading
 
 import numpy as np
 import pytest
-from gpukern._command._example_calls import EXAMPLES
 
 import gpukern as gk
 from gpukern import _selftest
+from gpukern._selftest._example_calls import EXAMPLES
 from gpukern.testing import _namespace
 from tests.calls import arrays_of, positive
 from tests.support import ROOT, assert_same_bits

@@ -48,8 +48,9 @@ def custom(
     variables += [f"DrawSite site{site}(stream, user_i, {site});" for site in range(body.sites)]
     (origin_type, start), kernel, newline = placement(origin), f"gpukern_{body.name}", "\n"
     # The lambda lets `return` end the element, and the loop around the text lets `continue` do so, as in CuPy.
-    text = f"""KERNEL(BLOCK) {kernel}(u64* status, i64 count, {origin_type} origin, {", ".join(parameters)},
-                                      STREAM_PARAMETERS) {{
+    # Unless told that one block is enough, ptxas spills a long body to stay at 64 registers.
+    text = f"""KERNEL(BLOCK, 1) {kernel}(u64* status, i64 count, {origin_type} origin, {", ".join(parameters)},
+                                         STREAM_PARAMETERS) {{
     const Stream stream(STREAM_ARGUMENTS);
     for (const i64 at : thread_share(count)) {{
         const i64 user_i = place_of(origin, at);
