@@ -139,7 +139,8 @@ def groups_in(path: Path, only: Sequence[str] | None = None, dtype: str | None =
         elif start.startswith(b"PK"):
             # Unpacking checks the CRCs, and makes compressed members as seekable as the rest.
             stack.enter_context(writing(f"{tempfile.gettempdir()} (where {path} is unpacked; TMPDIR moves it)"))
-            archive, scratch = stack.enter_context(zipfile.ZipFile(file)), stack.enter_context(tempfile.TemporaryFile())
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            scratch = stack.enter_context(tempfile.TemporaryFile())
             yield _unpacked(archive, scratch, only, dtype)
         else:
             raise ValueError("this is not an .npy, .npz or .safetensors file" if start else "the file is empty")
@@ -213,7 +214,8 @@ def _stored_at(file: IO[bytes], start: int, raw_dtype: str | None) -> Stored:
         array = dataclasses.replace(array, on_disk=np.dtype(ml_dtypes.float8_e5m2))
     elif dtype.kind == "V":
         array = _named(array, raw_dtype)
-    needed, there = array.end - array.offset, os.fstat(file.fileno()).st_size - array.offset
+    needed = array.end - array.offset
+    there = os.fstat(file.fileno()).st_size - array.offset
     if min(shape, default=0) < 0 or there < needed:
         raise ValueError(f"the file is truncated: shape {shape} of {dtype} needs {needed:,} bytes, and has {there:,}")
     return array

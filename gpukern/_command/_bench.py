@@ -18,7 +18,7 @@ from ..backends import backend, backend_for, suggest_native, use_backend
 from ..backends.interface import Memory
 from . import _diagnostics, _machine, _plot
 from ._bench_chart import draw_speed_ups, times
-from ._bench_peers import Library, libraries
+from ._bench_peers import PeerLibrary, libraries
 from ._bench_works import Work, works
 
 FORMAT_VERSION = 1
@@ -100,7 +100,7 @@ def speed_ups(record: Record) -> dict[str, float]:
     return {name: min(row["peers"].values()) / row["ms"] for name, row in record["rows"].items() if row.get("peers")}
 
 
-def _time_works(record: Record, chosen: Sequence[Work], peers: Sequence[Library], save: Callable[[], None]) -> None:
+def _time_works(record: Record, chosen: Sequence[Work], peers: Sequence[PeerLibrary], save: Callable[[], None]) -> None:
     memory = backend_for(None).memory
     # A CPU's copy runs on one thread into mapped memory, so it is no yardstick for whole calls.
     if on_gpu := record["backend"] == "cuda":
@@ -108,7 +108,8 @@ def _time_works(record: Record, chosen: Sequence[Work], peers: Sequence[Library]
         print(f"A copy on the device moves {record['copy_bytes_per_ms'] / 1e6:,.0f} GB/s.")
     heading = None
     for work in chosen:
-        previous, heading = heading, "Large arrays" if work.bytes else "Small arrays, with a wait after each call"
+        previous = heading
+        heading = "Large arrays" if work.bytes else "Small arrays, with a wait after each call"
         if heading != previous:
             share = ["of copy" if work.bytes else ""] * on_gpu
             print("\n" + _line(heading, ["first call", "gpukern", *share, *(peer.name for peer in peers), "speed-up"]))
@@ -127,7 +128,7 @@ def _time_works(record: Record, chosen: Sequence[Work], peers: Sequence[Library]
         save()
 
 
-def _time_work(work: Work, memory: Memory, peers: Sequence[Library]) -> Record:
+def _time_work(work: Work, memory: Memory, peers: Sequence[PeerLibrary]) -> Record:
     inputs = work.inputs()
     # Copies, since some works write to their arrays.
     call = functools.partial(work.ours, *(memory.upload(array.copy()) for array in inputs))
@@ -145,7 +146,9 @@ def _time_work(work: Work, memory: Memory, peers: Sequence[Library]) -> Record:
     return row
 
 
-def _time_peer(peer: Library, form: Callable[..., Any], inputs: Sequence[Any], memory: Memory, waits: bool) -> float:
+def _time_peer(
+    peer: PeerLibrary, form: Callable[..., Any], inputs: Sequence[Any], memory: Memory, waits: bool
+) -> float:
     call = functools.partial(form, peer.module, *map(peer.upload, inputs))
     _batch_ms(call, memory, 1)
     return _median_ms(call, memory, waits)
@@ -183,9 +186,13 @@ def _line(name: str, cells: Sequence[str]) -> str:
 
 
 def _peer_cell(row: Record, peer: str) -> str:
-    return _duration(row["peers"][peer]) if peer in row["peers"] else "failed" if peer in row["peers_failed"] else "-"
+    if peer in row["peers"]:
+        return _duration(row["peers"][peer])
+    return "failed" if peer in row["peers_failed"] else "-"
 
 
 def _duration(ms: float) -> str:
-    value, unit = (ms / 1e3, "s") if ms >= 999.5 else (ms, "ms") if ms >= 0.9995 else (ms * 1e3, "us")
-    return f"{value:.3g} {unit}"
+    """With three digits, in a unit in which they do not round up to 1,000."""
+    if ms >= 999.5:
+        return f"{ms / 1e3:.3g} s"
+    return f"{ms:.3g} ms" if ms >= 0.9995 else f"{ms * 1e3:.3g} us"

@@ -4,7 +4,9 @@ from pathlib import Path
 
 
 def times(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2f}x"
+    if ratio is None:
+        return ""
+    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2f}x"
 
 
 def draw_speed_ups(path: Path, ratios: dict[str, float], title: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.dtypes import BFLOAT16
 
 
-class Library(NamedTuple):
+class PeerLibrary(NamedTuple):
     name: str
     module: Any
     # Copies a host array to where the library works.
@@ -18,19 +18,19 @@ class Library(NamedTuple):
     release: Callable[[], None] = lambda: None
 
 
-def libraries(backend: str) -> list[Library]:
+def libraries(backend: str) -> list[PeerLibrary]:
     if backend == "cuda":
         return [_cupy(), *_pytorch("cuda")]
-    return [Library("NumPy", np, np.copy), *_pytorch("cpu")] if backend in ("numpy", "native") else []
+    return [PeerLibrary("NumPy", np, np.copy), *_pytorch("cpu")] if backend in ("numpy", "native") else []
 
 
-def _cupy() -> Library:
+def _cupy() -> PeerLibrary:
     import cupy
 
-    return Library("CuPy", cupy, cupy.asarray, cupy.get_default_memory_pool().free_all_blocks)
+    return PeerLibrary("CuPy", cupy, cupy.asarray, cupy.get_default_memory_pool().free_all_blocks)
 
 
-def _pytorch(device: str) -> list[Library]:
+def _pytorch(device: str) -> list[PeerLibrary]:
     try:
         import torch
     except ImportError:
@@ -44,4 +44,4 @@ def _pytorch(device: str) -> list[Library]:
             return upload(array.view(np.int16)).view(torch.bfloat16)
         return torch.tensor(array, device=device)
 
-    return [Library("PyTorch", torch, upload, torch.cuda.empty_cache)]
+    return [PeerLibrary("PyTorch", torch, upload, torch.cuda.empty_cache)]

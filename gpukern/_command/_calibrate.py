@@ -16,7 +16,7 @@ from .._core import arguments
 from .._core.files import reading, require_distinct, staged
 from ..backends import backend, use_backend
 from ..calibration import Histogram
-from ..calibration._streaming import METHODS
+from ..calibration._search import METHODS
 from . import _plot
 from ._arrays import Stored, add_dtype_argument, find, groups_in
 from ._pool import Pool
@@ -91,13 +91,23 @@ def calibrate(
     return 0
 
 
+def _tensor_name(path: Path, key: str, per_file: bool, file_count: int) -> str:
+    """Arrays that get one name are counted together. `key` is "" for the one array of an .npy file."""
+    if per_file:
+        return f"{path}:{key}" if key else str(path)
+    if key:
+        return key
+    return path.name if file_count == 1 else "*.npy"
+
+
 def _histograms(
     files: Sequence[Path], settings: dict[str, Any], per_file: bool, only: list[str] | None, dtype: str | None
 ) -> tuple[dict[str, Histogram], list[str]]:
     """Each tensor's histogram, and the names of the arrays that were left out."""
     histograms: dict[str, Histogram] = {}
     advice = "name the files of one tensor, or keep them apart with --per-file"
-    pools, left_out = collections.defaultdict[str, Pool](lambda: Pool(advice)), set[str]()
+    pools = collections.defaultdict[str, Pool](lambda: Pool(advice))
+    left_out = set[str]()
     with progress_over(files) as progress:
         for path in files:
             for group in groups_in(path, only, dtype):
@@ -110,8 +120,7 @@ def _histograms(
                     group = {key: array for key, array in group.items() if key not in described}
                 total = sum(array.size for array in group.values())
                 for key, array in group.items():
-                    own = f"{path}:{key}" if key else str(path)
-                    name = own if per_file else key or (path.name if len(files) == 1 else "*.npy")
+                    name = _tensor_name(path, key, per_file, len(files))
                     with reading(f"{path}: array {key!r}" if key else path):
                         histogram = histograms.setdefault(name, Histogram(**settings))
                         _require_numbers(array)

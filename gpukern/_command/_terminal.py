@@ -52,7 +52,8 @@ def progress_over(files: Sequence[Path]) -> Iterator[Progress]:
 
 def table(rows: Sequence[Sequence[str]], text_columns: Sequence[int]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(f"{cell:{'<' if i in text_columns else '>'}{widths[i]}}" for i, cell in enumerate(row)).rstrip()
-        for row in rows
-    )
+
+    def padded(column: int, cell: str) -> str:
+        return cell.ljust(widths[column]) if column in text_columns else cell.rjust(widths[column])
+
+    return "\n".join("  ".join(padded(column, cell) for column, cell in enumerate(row)).rstrip() for row in rows)

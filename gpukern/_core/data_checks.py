@@ -21,7 +21,8 @@ class BadData(ValueError):
     def at(cls, position: int, shape: Shape, before: str, where: str = "at index", after: str = "") -> "BadData":
         """The message is `before`, then `where` and the index of the flat `position`, then `after`."""
         index = tuple(int(i) for i in np.unravel_index(position, shape))
-        error = cls(f"{before} {where} {index[0] if len(index) == 1 else index}{after}" if index else before + after)
+        shown = index[0] if len(index) == 1 else index
+        error = cls(f"{before} {where} {shown}{after}" if index else before + after)
         error.index = index
         return error
 

@@ -50,7 +50,8 @@ VIEWABLE = DTypeSet("a real type", *REALS, *FLOAT8S, INT4, UINT4, BOOL)
 # Backends take 4-bit integers in bytes.
 WIDENED = {INT4: INT8, UINT4: UINT8}
 
-LEAST_FLOAT32, LARGEST_FLOAT32 = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+LEAST_FLOAT32 = float(np.finfo(np.float32).tiny)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 

@@ -81,8 +81,10 @@ def _checked_step(step: Any) -> Any:
     """An int, unless the step is on a device or is being traced."""
     if isinstance(step, np.ndarray | np.generic) or not hasattr(step, "shape") or is_symbolic(step):
         return arguments.integer("step", step, 0, WORD_MAX)
-    dtype, kinds = str(step.dtype).removeprefix("torch."), {kind.__name__ for kind in type(step).__mro__}
-    in_jax, host_tensor = type(step).__module__.startswith("jax"), getattr(step, "is_cpu", False)
+    dtype = str(step.dtype).removeprefix("torch.")
+    kinds = {kind.__name__ for kind in type(step).__mro__}
+    in_jax = type(step).__module__.startswith("jax")
+    host_tensor = getattr(step, "is_cpu", False)
     if tuple(step.shape) != () or "int" not in dtype:
         raise TypeError(f"step must be an integer, got {arguments.describe(step)}")
     if not (in_jax or host_tensor or dtype.endswith("int64")):

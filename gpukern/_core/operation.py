@@ -154,7 +154,8 @@ def describe(call: Call, spec_of: Callable[[str, Any], Spec], has_numbers: bool 
     """What a call will give, from its arrays' shapes and dtypes alone. Raises if they do not fit."""
     args = Args(**call.static, check=call.check, piece=call.piece)
     for name, wanted in call.op.inputs.items():
-        value, label = call.arrays[name], wanted.label or name
+        value = call.arrays[name]
+        label = wanted.label or name
         if wanted.many and value is not None:
             labels = (f"{label}[{i}]" for i in range(len(value)))
             value = [accepted(own, item, wanted, spec_of) for own, item in zip(labels, value, strict=True)]

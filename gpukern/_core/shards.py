@@ -13,8 +13,11 @@ Offset: TypeAlias = int | Sequence[int]
 class Shard(NamedTuple):
     """A shard that is not contiguous in the whole, as access.cuh describes it."""
 
+    # The position in the whole of its first element.
     first: int
+    # It consists of contiguous stretches of this many elements.
     width: int
+    # The length and the stride of each axis along which the stretches repeat, the innermost first.
     spans: tuple[tuple[int, int], ...]
 
 
@@ -36,14 +39,17 @@ def first_position(offset: Any, shape: Shape, words_each: int = 1) -> int:
     return first
 
 
+def _sticks_out(corner: Shape, shape: Shape, whole: Shape) -> bool:
+    return any(start + length > full for start, length, full in zip(corner, shape, whole, strict=True))
+
+
 def corner_of(offset: Offset, full_shape: Size, shape: Shape, name: str = "a shard") -> tuple[Shape, Shape]:
     """The offset along each axis, and the whole's shape."""
-    whole, corner = arguments.shape_of("full_shape", full_shape), arguments.shape_of("offset", offset)
+    whole = arguments.shape_of("full_shape", full_shape)
+    corner = arguments.shape_of("offset", offset)
     if not isinstance(offset, tuple | list):
         corner = (*corner, *[0] * (len(shape) - 1)) if shape or offset else ()
-    if not len(whole) == len(corner) == len(shape) or any(
-        c + n > w for c, n, w in zip(corner, shape, whole, strict=True)
-    ):
+    if not len(whole) == len(corner) == len(shape) or _sticks_out(corner, shape, whole):
         raise ValueError(f"{name} of shape {shape} at offset {offset} does not lie within full_shape {whole}")
     if math.prod(whole) > WORD_MAX:
         raise ValueError(f"full_shape must have fewer than 2**64 elements, got {whole}")
@@ -66,6 +72,7 @@ def origin_of(offset: Offset, full_shape: Size | None, shape: Shape, name: str =
             raise ValueError(f"an offset for each axis needs full_shape, got offset {offset} alone")
         return first_position(offset, shape)
     corner, whole = corner_of(offset, full_shape, shape, name)
+    # From the last axis up. A span is (length, stride) in the whole, and an axis that continues one is joined to it.
     first, stride, spans = 0, 1, [(1, 1)]
     for start, length, full in zip(corner[::-1], shape[::-1], whole[::-1], strict=True):
         if math.prod(spans[-1]) == stride:

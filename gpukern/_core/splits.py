@@ -94,7 +94,10 @@ class Rows:
         shape: Callable[[Any], Shape] | None = None,
         positions_each: Callable[[Any], int] = lambda _: 1,
     ) -> None:
-        self._names, self._per_row, self._shape, self._positions_each = names, per_row, shape, positions_each
+        self._names = names
+        self._per_row = per_row
+        self._shape = shape
+        self._positions_each = positions_each
 
     def __call__(self, args: Any, results: Sequence[Any]) -> Split:
         shape = self._shape(args) if self._shape else getattr(args, self._names[0]).shape[:-1]

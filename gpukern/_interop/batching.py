@@ -1,6 +1,7 @@
 """A call under vmap. Each item gets what a call of its own would, but for the noise.
 
-For that, the mapped axis counts as axis 0 of the whole, unless the key is mapped too or all share one noise.
+Each item draws noise of its own, as if the mapped axis were axis 0 of the whole. The exceptions are a key that is
+mapped too, and a vmap that asks for the same noise in every item.
 """
 
 import math
@@ -8,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import arguments
+from .._core.arguments import Shape
 from .._core.operation import KEY_STEP, Call, Description, Spec, describe
 from .._core.shapes import is_contiguous
 from .._core.shards import corner_of
-from .._core.splits import Along, Split
+from .._core.splits import NEVER_CUT, Along, Axes, Split
 from ..backends.interface import Array
 from . import cache
 from .kinds import layout_of
@@ -39,6 +41,7 @@ def mapped(call: Call, length: int, names: Sequence[str]) -> Call:
 
 
 def _depth(call: Call, name: str) -> int:
+    """How many of the vmaps map this array."""
     return sum(name in names for _, names in call.batch)
 
 
@@ -68,8 +71,10 @@ def execute(call: Call, into: Sequence[Array]) -> None:
             for index in range(length):
                 execute(_item(call, level, index), [array[(*[slice(None)] * level, index, ...)] for array in into])
             return
-    length, dense = math.prod(length for length, _ in call.batch), list(map(_dense, into))
-    flat, results = _one_level(call), [array.reshape(length, *array.shape[len(call.batch) :]) for array in dense]
+    length = math.prod(length for length, _ in call.batch)
+    dense = list(map(_dense, into))
+    flat = _one_level(call)
+    results = [array.reshape(length, *array.shape[len(call.batch) :]) for array in dense]
     split = _describe_item(flat, _spec_of).split
     if whole := _as_one_call(flat, split):
         _execute_at_once(whole, split, results)
@@ -81,6 +86,7 @@ def execute(call: Call, into: Sequence[Array]) -> None:
 
 
 def _item(call: Call, level: int, index: int) -> Call:
+    """The call on item `index` of the vmap at `level`, with the other vmaps still around it."""
     arrays = call.arrays.copy()
     for name in arrays.keys() & call.batch[level][1]:
         before = sum(name in names for _, names in call.batch[:level])
@@ -107,7 +113,9 @@ def _expanded(array: Array, own: Sequence[int], shape: Sequence[int]) -> Array:
 
 
 def _one_level(call: Call) -> Call:
-    lengths, arrays = [length for length, _ in call.batch], call.arrays.copy()
+    """Nested vmaps as one, whose length is the product of theirs."""
+    lengths = [length for length, _ in call.batch]
+    arrays = call.arrays.copy()
     names = tuple(name for name in arrays if _depth(call, name))
     for name in names:
         rest = arrays[name].shape[_depth(call, name) :]
@@ -116,32 +124,55 @@ def _one_level(call: Call) -> Call:
     return call.changed(arrays=arrays, batch=((math.prod(lengths), names),))
 
 
+def _can_join(call: Call, split: Split) -> bool:
+    """Whether items that follow one another along axis 0 give, in one call, what each would alone."""
+    if split.merge or split.through or split.totals:
+        # A reduction would mix the items.
+        return False
+    if call.full_shape is not None or split.results[0][:1] != _first_axis(split.shape):
+        return False
+    # An item must end where a cut may fall.
+    return not split.shape or (split.multiples[0] != NEVER_CUT and split.shape[0] % split.multiples[0] == 0)
+
+
+def _spans_first_axis(axes: Axes | None, shape: Shape) -> bool:
+    return bool(shape and axes and axes[0] and axes[0].axis == 0)
+
+
+def _must_repeat(axes: Axes | None, shape: Shape, gives_the_shape: bool) -> bool:
+    """Whether an input that is not mapped needs a copy for each item, when items of `shape` are joined."""
+    if gives_the_shape:
+        return True
+    if shape:
+        return _spans_first_axis(axes, shape)
+    # An item is one row, so the joined call has a new first axis, and every array of rows needs it.
+    return bool(axes)
+
+
 def _as_one_call(call: Call, split: Split) -> Call | None:
     """The items joined along their axis 0, which undoes a cut there. None if they cannot be."""
-    ((length, names),), shape = call.batch, split.shape
-    mixes_items = split.merge or split.through or split.totals
-    if mixes_items or call.full_shape is not None or split.results[0][:1] != _first_axis(shape):
+    if not _can_join(call, split):
         return None
-    if shape and (not split.multiples[0] or shape[0] % split.multiples[0]):
-        return None
-    joined, arrays = (length * shape[0], *shape[1:]) if shape else (length,), call.arrays.copy()
+    ((length, mapped_names),) = call.batch
+    shape, arrays = split.shape, call.arrays.copy()
     for place, (name, wanted) in enumerate(call.op.inputs.items()):
-        array, axes = arrays[name], split.arrays.get(name)
-        spans_first_axis = bool(axes and shape and axes[0] and axes[0].axis == 0)
-        if name not in names and not spans_first_axis and (place or wanted.broadcasts) and (shape or not axes):
+        array, axes, is_mapped = arrays[name], split.arrays.get(name), name in mapped_names
+        if not (is_mapped or _must_repeat(axes, shape, gives_the_shape=place == 0 and not wanted.broadcasts)):
             continue
         if axes is None:
             return None
-        item = array.shape[1:] if name in names else array.shape
-        own = (length if name in names else 1, *item)
+        item = array.shape[1:] if is_mapped else array.shape
+        own = (length if is_mapped else 1, *item)
         if wanted.broadcasts:
-            own, item = (own[0], *[1] * (len(shape) - len(item)), *item), shape
-        elif shape and not spans_first_axis:
+            own = (own[0], *[1] * (len(shape) - len(item)), *item)
+            item = shape
+        elif shape and not _spans_first_axis(axes, shape):
             return None
         array = _expanded(array, own, (length, *item))
         arrays[name] = array.reshape(length * item[0], *item[1:]) if shape else array
-    offset = arguments.integer("offset", call.offset) * (shape[0] if shape else 1)
-    return call.changed(arrays=arrays, batch=(), piece=joined, offset=offset)
+    rows_each = shape[0] if shape else 1
+    offset = arguments.integer("offset", call.offset) * rows_each
+    return call.changed(arrays=arrays, batch=(), piece=(length * rows_each, *shape[1:]), offset=offset)
 
 
 def _first_axis(shape: Sequence[int]) -> tuple[Along, ...]:
@@ -152,13 +183,13 @@ def _execute_at_once(whole: Call, split: Split, results: Sequence[Array]) -> Non
     specs = describe(whole, _spec_of).results
     shared = [math.prod(spec.shape) != math.prod(result.shape) for spec, result in zip(specs, results, strict=True)]
     into = [
-        _empty(result, spec) if one else result.reshape(spec.shape)
-        for spec, result, one in zip(specs, results, shared, strict=True)
+        _empty(result, spec) if is_shared else result.reshape(spec.shape)
+        for spec, result, is_shared in zip(specs, results, shared, strict=True)
     ]
     cache.execute(whole, into)
     # A result such as a given global scale is the same for every item.
-    for result, array, one in zip(results, into, shared, strict=True):
-        if one:
+    for result, array, is_shared in zip(results, into, shared, strict=True):
+        if is_shared:
             _assign(result, array)
 
 

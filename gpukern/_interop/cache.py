@@ -83,7 +83,8 @@ def prepare(signature: Signature, offset: Offset, full_shape: Any) -> Prepared:
 
 def _with_step(call: Call, step: int) -> Call:
     """With a number in place of the array that was its key's step."""
-    arrays, key = {name: value for name, value in call.arrays.items() if name != KEY_STEP}, call.rng
+    arrays = {name: value for name, value in call.arrays.items() if name != KEY_STEP}
+    key = call.rng
     return call.changed(arrays=arrays, rng=Key(key.seed, step, key.name) if isinstance(key, Key) else key)
 
 

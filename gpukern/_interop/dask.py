@@ -114,7 +114,8 @@ def _pieces(call: Call, split: Split, chunks: Chunks) -> Any:
     """An array with a chunk for each piece, which holds the list of its results."""
     every = tuple(f"axis {axis}" for axis in range(len(chunks)))
     locations = da.map_blocks(_location, chunks=chunks, meta=_OBJECTS) if chunks else np.empty((0, 2), np.int64)
-    pairs, kept = [locations, every if chunks else None], call.arrays.copy()
+    pairs = [locations, every if chunks else None]
+    kept = call.arrays.copy()
     names = [name for name, array in kept.items() if isinstance(array, da.Array) or any(split.arrays.get(name, ()))]
     for name in names:
         array = kept.pop(name)

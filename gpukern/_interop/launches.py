@@ -29,10 +29,12 @@ class Launches(Prepared):
         super().__init__(described)
         device, kind, backend = Device(described.backend), described.kind, described.backend
         self._runtime, recording = device.runtime, device.memory
-        self._is_current, self._stream = device.runtime.is_current, kind.stream_getter(backend)
+        self._is_current = device.runtime.is_current
+        self._stream = kind.stream_getter(backend)
         stand_ins = self._stand_ins(recording)
         has_only_lists = not any(array.name in described.op.inputs for array in described.located)
-        if is_checked := bool(described.check and described.op.check and has_only_lists):
+        is_checked = bool(described.check and described.op.check and has_only_lists)
+        if is_checked:
             self._check_lists(recording)
 
         def take_stream() -> Stream | None:
@@ -73,10 +75,12 @@ class Launches(Prepared):
             first = signed(origin.first if isinstance(origin, Shard) else origin)
         try:
             results = self._recorded(arrays, outs, rng, names, first, self._stream())
-            return list(outs) if outs else results if self.gives_plain_results else self.given(results)
+            if outs:
+                return list(outs)
+            return results if self.gives_plain_results else self.given(results)
         except DataRefused:
             pass
-        # The reference says where the data is bad.
+        # A kernel found bad data. The reference runs the same check on the host, and raises an error that says where.
         op, specs = self.described.op, self.described.results
         perform(HOST, op, self.host_args(arrays), specs, [], lambda: Stream(0, 0, 0), origin)
         raise RuntimeError("an input changed during the call")
@@ -91,7 +95,7 @@ class Launches(Prepared):
             return Launches.run(self, *call)
 
     def _key_words(self, rng: Rng, names: tuple[str, ...], stream: Any) -> tuple[int, int, int]:
-        """This advances a generator, so it comes after every check. The words are signed, as `signed` makes them."""
+        """This advances a generator, so it comes after every check. It does the work of `signed` in line, for speed."""
         if not is_replayable(rng) and self._runtime.capturing(stream):
             raise frozen_in_a_graph(rng)
         seed, step, name = key_fields(rng, self.fresh_seed)

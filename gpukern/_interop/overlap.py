@@ -25,7 +25,8 @@ class OverlapCheck(NamedTuple):
 def overlap_check(arrays: Sequence[Argument], in_place: bool) -> OverlapCheck | None:
     """With `in_place`, `out` may be an input itself. None if there is nothing to check."""
     arrays = [array for array in arrays if 0 not in array.layout.shape]
-    outs, inputs = ([array for array in arrays if (array.name is None) == is_out] for is_out in (True, False))
+    outs = [array for array in arrays if array.name is None]
+    inputs = [array for array in arrays if array.name is not None]
     if outs and inputs:
         return OverlapCheck([outs[0], *inputs], _out_apart(outs[0], inputs, in_place))
     if len(inputs) > 1 and any(array.is_written for array in inputs):
@@ -39,7 +40,7 @@ def _extent(array: Argument) -> tuple[int, int]:
 
 def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Callable[..., None]:
     low, high = _extent(out)
-    # The distances from `out` between which an input's bytes reach its own, and whether it may lie at 0.
+    # For each input: the range of its distance from `out` in which their bytes may meet, and whether it may be `out`.
     limits = [
         (low - _extent(own)[1], high - _extent(own)[0], in_place and _are_alike(own.layout, out.layout), own)
         for own in inputs
@@ -48,7 +49,9 @@ def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Cal
     def check(start: int, *addresses: int) -> None:
         for i, (before, after, may_be_out, own) in enumerate(limits):
             distance = addresses[i] - start
-            if before < distance < after and (distance or not may_be_out) and _share(own, addresses[i], out, start):
+            if not before < distance < after or (may_be_out and distance == 0):
+                continue
+            if _share(own, addresses[i], out, start):
                 but = ", without being that input" if in_place else ""
                 raise ValueError(f"out overlaps an input, {own.label}{but}")
 
@@ -58,17 +61,23 @@ def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Cal
 def _written_apart(arrays: Sequence[Argument]) -> Callable[..., None]:
     """Arrays that are only read may share memory among themselves."""
     lows, highs = np.array(list(map(_extent, arrays))).T
-    is_written, pack = np.array([array.is_written for array in arrays]), struct.Struct(f"{len(arrays)}q").pack
+    is_written = np.array([array.is_written for array in arrays])
+    pack = struct.Struct(f"{len(arrays)}q").pack
 
-    # An optimizer's arrays mostly stay where they are.
+    # An optimizer brings the same addresses at every step, and they need checking only once.
     @functools.lru_cache(maxsize=1)
     def check(*given: int) -> None:
         addresses = np.frombuffer(pack(*given), np.int64)
         order = (addresses + lows).argsort(kind="stable")
-        starts, ends, written = (addresses + lows)[order], (addresses + highs)[order], is_written[order]
+        starts = (addresses + lows)[order]
+        ends = (addresses + highs)[order]
+        written = is_written[order]
         # How far the arrays before each one reach: all of them, and the written ones.
-        reach, written_reach = np.maximum.accumulate(ends), np.maximum.accumulate(ends * written)
-        for later in 1 + np.flatnonzero(starts[1:] < np.where(written[1:], reach[:-1], written_reach[:-1])):
+        reach = np.maximum.accumulate(ends)
+        written_reach = np.maximum.accumulate(ends * written)
+        # A written array must start beyond all of those, and any other beyond the written ones.
+        starts_too_early = starts[1:] < np.where(written[1:], reach[:-1], written_reach[:-1])
+        for later in 1 + np.flatnonzero(starts_too_early):
             for earlier in np.flatnonzero(ends[:later] > starts[later]):
                 i, j = order[earlier], order[later]
                 if (is_written[i] or is_written[j]) and _share(arrays[i], given[i], arrays[j], given[j]):

@@ -46,7 +46,8 @@ def perform(
     is_checked: bool = False,
 ) -> list[Array]:
     """The results, or nothing if they went into `outs`. With `is_checked`, `op.check` has been seen to elsewhere."""
-    memory, written = computer.memory, [getattr(args, name) for name in op.mutates]
+    memory = computer.memory
+    written = [getattr(args, name) for name in op.mutates]
     take_inputs(memory, op, args)
     outs = [bytes_of(out) for out in outs]
     results = [

@@ -33,7 +33,7 @@ def with_totals(call: Call, description: Description, apply: Callable[[Call], Se
 
 
 def through_parts(call: Call, description: Description, apply: Callable[[Call], Sequence[Any]]) -> list[Any]:
-    """The results of a reduction whose own cannot be merged."""
+    """For results that cannot be merged, such as thresholds. They are worked out from ones that can: histograms."""
     assert description.split.through
     op, finish = description.split.through
     return list(finish(description.args, *apply(call.changed(op=op))))

@@ -159,7 +159,8 @@ class Described:
             return self.numbers[-1]
         if entry[0] is list:
             return [self._parsed(item, f"{label}[{i}]", name, i) for i, item in enumerate(entry[1])]
-        layout, is_written = entry[0].layout(label, entry), name is None or name in self.op.mutates
+        layout = entry[0].layout(label, entry)
+        is_written = name is None or name in self.op.mutates
         if is_written:
             require_writable(label, layout)
         self.arrays.append(Argument(label, name, index, layout, is_written))

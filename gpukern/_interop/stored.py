@@ -38,7 +38,8 @@ def _library_of(value: Any) -> str | None:
 
 def _stored_tensor(tensor: Any) -> State:
     """It stays a tensor, so that `torch.load` can map it. `pickle` cannot read back the newer dtypes."""
-    torch, dtype = importlib.import_module("torch"), str(tensor.dtype).removeprefix("torch.")
+    torch = importlib.import_module("torch")
+    dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype.startswith(("float8", "float4")):
         tensor = tensor.detach().view(torch.uint8)
     elif dtype in ("uint16", "uint32", "uint64"):
@@ -48,7 +49,8 @@ def _stored_tensor(tensor: Any) -> State:
 
 
 def _restored_tensor(state: State) -> Any:
-    tensor, dtype = state["values"], getattr(importlib.import_module("torch"), state["dtype"])
+    tensor = state["values"]
+    dtype = getattr(importlib.import_module("torch"), state["dtype"])
     return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 
@@ -82,7 +84,8 @@ def stored_array(array: Any) -> State:
     elif library == "numpy":
         values, device = array, None
     else:
-        values, device = to_host("an array", array), getattr(getattr(owner_of(array), "runtime", None), "index", None)
+        values = to_host("an array", array)
+        device = getattr(getattr(owner_of(array), "runtime", None), "index", None)
     return {
         "library": library,
         "dtype": values.dtype.name,

@@ -21,7 +21,9 @@ class Lines(NamedTuple):
 def lines_of(shape: tuple[int, ...], format: BlockFormat, origin: Origin = 0) -> Lines:
     """Lines that follow one another with no padding, here and in the whole, are joined into one."""
     axis = format.axis % len(shape)
-    others, length, inner = (*shape[:axis], *shape[axis + 1 :]), shape[axis], math.prod(shape[axis + 1 :])
+    others = (*shape[:axis], *shape[axis + 1 :])
+    length = shape[axis]
+    inner = math.prod(shape[axis + 1 :])
     joined = inner == 1 and format.rows == 1 and length % format.size == 0 and not isinstance(origin, Shard)
     if joined or 0 in shape:
         return Lines(1, math.prod(shape), 1, 1)

@@ -22,7 +22,9 @@ def _width(name: str, rows: int, bins: int) -> int:
     most = arguments.integer(name, rows) * bins
     if most >= 2**32:
         raise ValueError(f"{name} must be in [0, {_most_rows(bins)}] to fit 32 bits with {bins} bins, got {rows}")
-    return 8 if most < 2**8 else 16 if most < 2**16 else 32
+    if most < 2**8:
+        return 8
+    return 16 if most < 2**16 else 32
 
 
 def _check(backend: Computer, args: Args) -> None:
@@ -87,7 +89,8 @@ class LeafBits:
     def split(self, left: int, right: int, left_rows: int, right_rows: int) -> None:
         """Splits the leaf `left` into itself and `right`. Its old width goes to `parent[left]`."""
         last = len(self.leaf) - 1
-        left, right = arguments.integer("left", left, 0, last), arguments.integer("right", right, 0, last)
+        left = arguments.integer("left", left, 0, last)
+        right = arguments.integer("right", right, 0, last)
         if left == right:
             raise ValueError(f"left and right must be different leaves, got {left} for both")
         if not self.leaf[left]:

@@ -146,13 +146,11 @@ def discretize_gradients(
     ([2, -1, 0], [4, 3, 1], 0.5)
     """
     with failing_together(group):
-        if max_abs is not None and not (
-            isinstance(max_abs, tuple | list) and len(max_abs) == 2 and not any(limit is None for limit in max_abs)
-        ):
+        if max_abs is not None and not _is_pair(max_abs):
             raise TypeError(f"max_abs must be a pair (gradient, hessian), got {arguments.describe(max_abs)}")
-        arrays = {"gradients": gradients, "hessians": hessians} | dict(
-            zip(_LIMITS, max_abs or (None, None), strict=True)
-        )
+        gradient_max, hessian_max = max_abs or (None, None)
+        arrays: dict[str, Any] = {"gradients": gradients, "hessians": hessians}
+        arrays |= {"gradient_max": gradient_max, "hessian_max": hessian_max}
         static = {"bins": bin_count(num_bins), "constant_hessian": arguments.flag("constant_hessian", constant_hessian)}
         stream = ("discretize_gradients",) if arguments.flag("stochastic", stochastic) else None
         if group is not None:
@@ -172,6 +170,10 @@ def discretize_gradients(
         DISCRETIZE, arrays, static, stream=stream, rng=rng, offset=offset, full_shape=full_shape, check=check
     )
     return DiscretizedGradients(packed, gradient_scale, hessian_scale, static["bins"])
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2 and value[0] is not None and value[1] is not None
 
 
 def _report(arrays: dict[str, Any], static: dict[str, Any], stream: Any, rng: Rng, check: bool) -> tuple[Any, Any]:

@@ -35,7 +35,9 @@ def _infer(args: Args) -> list[Spec]:
 
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    x, memory, thresholds = args.x.reshape(by_channel(args.x.shape, args.axis)), backend.memory, results[0].reshape(-1)
+    x = args.x.reshape(by_channel(args.x.shape, args.axis))
+    memory = backend.memory
+    thresholds = results[0].reshape(-1)
     cost, _, share = args.search
     # If not one value may be clipped, the threshold is the largest magnitude, whatever the bins.
     may_clip = cost is not None or x.shape[0] * x.shape[2] * share >= 1

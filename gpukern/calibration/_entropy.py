@@ -54,7 +54,8 @@ def _refuse(counts: Array, edges: Array, row: int, leading: Shape) -> NoReturn:
     elif (i := first_bad_edge(edges)) is not None:
         fault = f"edges must be finite and increasing, got {edges[i]} at index {i}"
     else:
-        fault, after = "counts must sum to less than 2**62, got a sum", f" of {counts.astype(FLOAT64).sum():g}"
+        fault = "counts must sum to less than 2**62, got a sum"
+        after = f" of {counts.astype(FLOAT64).sum():g}"
     raise BadData.at(row, leading, fault, "of histogram", after)
 
 

@@ -29,7 +29,8 @@ def from_arrays(arrays: Mapping[str, Any]) -> tuple[Any, Any, Any, Tally]:
     for name, kind in _FIELDS.items():
         if fields[name].dtype.kind != kind:
             raise ValueError(f"the histogram's {name} is missing or damaged")
-    axis, bins = fields["axis"].item() if fields["axis"].size else None, fields["bins"].item()
+    axis = fields["axis"].item() if fields["axis"].size else None
+    bins = fields["bins"].item()
     tally = Tally(fields["counts"].astype(np.int64, "C"), fields["extremes"].astype(np.float64, "C") + 0.0)
     channels = tally.extremes.size // 2
     shaped = (tally.counts.shape, tally.extremes.shape) == ((channels, bins + 2), (channels, 2))

@@ -28,7 +28,6 @@ from ..backends.binning import RowLayout, bin_exponents, empty_tally, peaks_of
 from ..backends.interface import Array, Cost, Tally
 from . import _storage as storage
 from ._extremes import by_channel, optional_axis
-from ._search import METHODS as METHODS
 from ._search import bin_count, search_of
 from ._tallies import ADD_IN_PLACE, ADD_TO_TALLY, THRESHOLDS
 
@@ -67,7 +66,8 @@ class Histogram:
         unchanged. With `check=False`, NaN and inf are skipped."""
         check = arguments.flag("check", check)
         require_readable("x", x)
-        is_located, x = is_array(x), x if is_array(x) else listed("x", x)
+        is_located = is_array(x)
+        x = x if is_array(x) else listed("x", x)
         shape = spec_of("x", x).shape
         if self._axis is not None:
             self._require_channels(f"x of shape {shape}", by_channel(shape, self._axis)[1])
@@ -99,7 +99,8 @@ class Histogram:
     def all_reduce(self, group: Any = None) -> "Histogram":
         """Merges the histograms of all ranks of a torch.distributed `group`, by default the world, into each of
         them. Returns this one. Every rank must call it, even one that has seen no values."""
-        group, own = default_group() if group is None else group, self._download()
+        group = default_group() if group is None else group
+        own = self._download()
         settings = {"bins": self._bins, "axis": self._axis}
         extremes = [theirs for theirs in gather(group, settings, own.extremes) if theirs.size]
         if len(channels := sorted({len(theirs) for theirs in extremes})) > 1:
@@ -250,7 +251,8 @@ class Histogram:
     def _clipped(self, thresholds: np.ndarray) -> np.ndarray:
         """For each channel, the share of the non-zero values in the bins and fine bins beyond its threshold."""
         counts, extremes = self._download()
-        cells, limits = self._layout.cells(counts), np.ldexp(thresholds, -bin_exponents(extremes, self._bins))
+        cells = self._layout.cells(counts)
+        limits = np.ldexp(thresholds, -bin_exponents(extremes, self._bins))
         beyond = (self._layout.cell_edges[:-1] >= limits[:, None]) & (thresholds < peaks_of(extremes))[:, None]
         return cells.sum(1, where=beyond) / np.maximum(cells.sum(1), 1)
 

@@ -104,7 +104,8 @@ def _parts(backend: Computer, args: Args) -> Tally:
 
 
 def _run_add(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
-    parts, tally = args.found or _parts(backend, args), Tally(args.counts, args.extremes)
+    parts = args.found or _parts(backend, args)
+    tally = Tally(args.counts, args.extremes)
     if args.counts is None:
         results[:] = backend.merge_tallies(None, parts)
         return

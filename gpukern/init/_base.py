@@ -155,7 +155,8 @@ def initialize(
         if not (isinstance(shard, tuple | list) and len(shard) == 2):
             raise TypeError(f"shards[{name!r}] must be (offset, full_shape), got {arguments.describe(shard)}")
 
-    plan, doubtful = [], may_be_buffers(named) if named is parameters else set()
+    plan = []
+    doubtful = may_be_buffers(named) if named is parameters else set()
     # In order of name, so that tied weights end the same however the mapping is ordered.
     for name, array in sorted(named.items(), key=lambda item: str(item[0])):
         parameter = Parameter(name, array, rng, *shards.get(name, (None, None)))

@@ -86,8 +86,10 @@ def _run_orthogonal(backend: Computer, results: list[Array], args: Args, stream:
         backend.orthonormalize(results[0], noise, args.whole, args.gain, origin)
 
 
-CONSTANT, BILINEAR = _filler("fill_constant", _run_constant), _filler("fill_bilinear", _run_bilinear)
-RANDOM, ORTHOGONAL = _filler("fill_random", _run_random), _filler("fill_orthogonal", _run_orthogonal)
+CONSTANT = _filler("fill_constant", _run_constant)
+BILINEAR = _filler("fill_bilinear", _run_bilinear)
+RANDOM = _filler("fill_random", _run_random)
+ORTHOGONAL = _filler("fill_orthogonal", _run_orthogonal)
 
 
 def constant(parameter: Parameter, value: float) -> Fill:

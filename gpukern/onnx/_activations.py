@@ -34,7 +34,8 @@ class Probe:
             names = [value.name for value in graph.input]
             names += [name for node in graph.node if node.op_type != "Constant" for name in node.output]
         wanted = dict.fromkeys(name for name in names if name)
-        exposed, ends = copy.deepcopy(model.proto), {value.name for value in (*graph.input, *graph.output)}
+        exposed = copy.deepcopy(model.proto)
+        ends = {value.name for value in (*graph.input, *graph.output)}
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in ends)
         context = f"{model.name}: ONNX Runtime cannot load it"
         self._session = start_session(model.written(exposed), context, level, providers=providers)

@@ -142,7 +142,9 @@ def _numbered(name: str, batches: Batches) -> NamedBatches:
 def _providers(providers: Sequence[Any] | None) -> list[Any] | None:
     if providers is not None and not isinstance(providers, Iterable):
         raise TypeError(f"providers must be a list of ONNX Runtime's providers, got {arguments.describe(providers)}")
-    return None if providers is None else [providers] if isinstance(providers, str) else list(providers)
+    if providers is None:
+        return None
+    return [providers] if isinstance(providers, str) else list(providers)
 
 
 def _names(name: str, value: Iterable[str]) -> tuple[str, ...]:

@@ -10,18 +10,18 @@ from tqdm import tqdm
 from .._core.files import reading
 from . import _unfit
 from ._activations import Probe, Statistics
-from ._candidates import CLIPPINGS, Guess, add_to_guesses, settings_for
+from ._candidates import CLIPPINGS, LocalErrors, add_to_estimates, settings_for
 from ._feeder import Feeder
 from ._inputs import NamedBatches, rows_of
 from ._model import Model
 from ._nodes import CONVOLUTIONS, PRODUCTS, Site
 from ._plan import Planner, Setting
 from ._recipe import Recipe
-from ._sample import Kept, Sample, size_of
+from ._sample import NamedFeed, Sample, size_of
 from ._search import Judge, Outcome, Search, most_trials, preference, work_per_trial
-from ._trials import Switchboard
+from ._trials import TrialModel
 
-# One batch in this many judges, at most.
+# At most one batch in this many is held out, to judge the search's choices.
 _JUDGES_APART = 3
 # On a short sentence, a run takes as long to fetch the weights as to use them.
 _WORK_TO_READ_A_WEIGHT = 32
@@ -47,7 +47,8 @@ def calibrated(
     logits: Mapping[str, bool],
     progress: bool,
 ) -> Calibration:
-    chosen, unfit = [site.name for site in sites], _unfit.by_structure(sites)
+    chosen = [site.name for site in sites]
+    unfit = _unfit.by_structure(sites)
     sites = [site for site in sites if site.name not in unfit]
     probe = Probe(model, [name for site in sites for name in site.activations], recipe.providers)
     smoothable = {site.activations[0] for site in sites if site.smoothable and recipe.smooth}
@@ -68,7 +69,7 @@ def calibrated(
         partial.count(probe, *setting_ranges)
         is_held_out = setting_ranges is not judges[0]
     else:
-        # A bad batch should not cost a search.
+        # The held-out batches are counted now, into a copy, so that a bad one is refused before the search.
         statistics = statistics.copy()
     for batch in _shown(progress, "calibrating", judges):
         statistics.count(probe, *batch)
@@ -95,7 +96,7 @@ def calibrated(
     with tqdm(total=most_trials(len(tried)), desc="searching", unit="trial", **_bar(progress)) as bar:
         reading_weights = _WORK_TO_READ_A_WEIGHT * sum(math.prod(site.weight.shape) for site in sites if site.weight)
         costed = [(batch, reading_weights + work_per_value * size_of(batch.feed)) for batch in judged_on]
-        judge = Judge(Switchboard(model, planner), costed, logits, bar.update)
+        judge = Judge(TrialModel(model, planner), costed, logits, bar.update)
         plain = [Setting(method) for method in (CLIPPINGS[:2] if recipe.method == "auto" else [recipe.method])]
         outcome = Search(judge, sites, candidates, work).run(plain, recipe.target_db, recipe.max_float)
     return Calibration(
@@ -113,26 +114,26 @@ def _bar(progress: bool) -> dict[str, bool | None]:
     return {"disable": None if progress else True, "leave": False}
 
 
-def _shown(progress: bool, stage: str, batches: Sequence[Kept]) -> Sequence[Kept]:
+def _shown(progress: bool, stage: str, batches: Sequence[NamedFeed]) -> Sequence[NamedFeed]:
     return tqdm(batches, stage, unit="batch", **_bar(progress))
 
 
-def _divided(feeder: Feeder, only: Kept) -> tuple[Kept, list[Kept]]:
+def _divided(feeder: Feeder, only: NamedFeed) -> tuple[NamedFeed, list[NamedFeed]]:
     """The rows of a lone batch that set the ranges, and those that judge. It does both if it cannot be cut."""
     cut = feeder.free_rows(only.feed) // _JUDGES_APART
     if not (cut and feeder.can_cut(only.feed)):
         return only, [only]
-    judging, rest = (Kept(only.source, rows_of(only.feed, rows)) for rows in (slice(cut), slice(cut, None)))
+    judging, rest = (NamedFeed(only.source, rows_of(only.feed, rows)) for rows in (slice(cut), slice(cut, None)))
     return rest, [judging]
 
 
-def _cut(feeder: Feeder, batch: Kept, most_values: float) -> list[Kept]:
+def _cut(feeder: Feeder, batch: NamedFeed, most_values: float) -> list[NamedFeed]:
     """A batch in pieces that one trial can afford."""
     rows = feeder.free_rows(batch.feed)
     step = max(1, int(min(rows, rows * most_values / max(1, size_of(batch.feed)))))
     if step == rows or not feeder.can_cut(batch.feed):
         return [batch]
-    return [Kept(batch.source, rows_of(batch.feed, slice(i, i + step))) for i in range(0, rows - step + 1, step)]
+    return [NamedFeed(batch.source, rows_of(batch.feed, slice(i, i + step))) for i in range(0, rows - step + 1, step)]
 
 
 def _without_readers_of_masks(sites: Sequence[Site], statistics: Statistics) -> list[Site]:
@@ -140,14 +141,17 @@ def _without_readers_of_masks(sites: Sequence[Site], statistics: Statistics) -> 
 
 
 def _with_a_range(sites: Sequence[Site], statistics: Statistics) -> tuple[list[Site], list[str]]:
-    """The sites that the data speaks for, and a warning of the tensors that it gave no range."""
+    """The sites whose tensors all got a range from the data, and a warning that names the tensors that got none."""
     blank = _unfit.without_a_range(statistics)
     if not blank:
         return list(sites), []
     fit = [site for site in sites if set(blank).isdisjoint(site.activations)]
     names = ", ".join(map(repr, blank[:3])) + (f" and {len(blank) - 3} more" if len(blank) > 3 else "")
-    fault, advice = f"some tensors held only zeros ({names})", "calibrate on inputs as they are in use"
-    if all(site.follows for site in fit) or any(site.required and site not in fit for site in sites):
+    fault = f"some tensors held only zeros ({names})"
+    advice = "calibrate on inputs as they are in use"
+    nothing_is_left = all(site.follows for site in fit)
+    loses_a_required_site = any(site.required and site not in fit for site in sites)
+    if nothing_is_left or loses_a_required_site:
         raise ValueError(f"{fault}, so any range for them would be a guess; {advice}")
     return fit, [f"{fault}, so their nodes stay in float; {advice}"]
 
@@ -168,17 +172,19 @@ def _multiply_adds(site: Site, statistics: Statistics) -> float:
 
 
 def _candidates(
-    planner: Planner, sites: Sequence[Site], probe: Probe, judges: Sequence[Kept], recipe: Recipe, progress: bool
+    planner: Planner, sites: Sequence[Site], probe: Probe, judges: Sequence[NamedFeed], recipe: Recipe, progress: bool
 ) -> dict[str, list[Setting]]:
     """Each site's settings, in the order in which to try them."""
     result = {site.name: settings_for(site, recipe.method, recipe.smooth, planner.statistics) for site in sites}
-    guesses = {site.name: Guess(planner, site, result[site.name]) for site in sites if len(result[site.name]) > 1}
-    for source, feed in _shown(progress, "ranking settings", judges[:32] if guesses else []):
+    estimates = {
+        site.name: LocalErrors(planner, site, result[site.name]) for site in sites if len(result[site.name]) > 1
+    }
+    for source, feed in _shown(progress, "ranking settings", judges[:32] if estimates else []):
         with reading(source, keep_type=True):
-            add_to_guesses(guesses.values(), probe.tensors(feed, probe.dtypes))
-    for name, guess in guesses.items():
+            add_to_estimates(estimates.values(), probe.tensors(feed, probe.dtypes))
+    for name, estimate in estimates.items():
         plainest = result[name][0]
-        first, *others = sorted(guess.errors, key=lambda s: guess.errors[s] / preference(s))
-        # The guess knows nothing of the nodes that follow, so the plainest is always the next to be tried.
+        first, *others = sorted(estimate.errors, key=lambda s: estimate.errors[s] / preference(s))
+        # The estimate knows nothing of the nodes that follow, so the plainest is always the next to be tried.
         result[name] = list(dict.fromkeys([first, plainest, *others]))
     return result

@@ -1,4 +1,4 @@
-"""The settings that a node may take, and a cheap guess at their order, from the error of the node's own result."""
+"""The settings that a node may take, and a cheap estimate of their order, from the error of the node's own result."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,13 +40,14 @@ def _headrooms(tensor: str, statistics: Statistics) -> list[float]:
     return [round(room * doubt, 1) for room in HEADROOMS]
 
 
-class Guess:
+class LocalErrors:
     """The squared error of one node under each of its settings, if rounding errors are independent."""
 
     def __init__(self, planner: Planner, site: Site, settings: Sequence[Setting]) -> None:
         self.errors = dict.fromkeys(settings, 0.0)
         tensor = next(x for x in (*site.ranged_outputs, *site.operands.values()) if not is_constant(x))
-        self.tensor, self._operands = name_of(tensor), {s: planner.operand(site, tensor, s) for s in settings}
+        self.tensor = name_of(tensor)
+        self._operands = {s: planner.operand(site, tensor, s) for s in settings}
         # For each setting, what a channel's squared rounding error costs, and what its squared values do.
         self._costs: dict[Setting, tuple[np.ndarray | float, np.ndarray | float]] = dict.fromkeys(settings, (1.0, 0.0))
         if site.smoothable:
@@ -78,7 +79,7 @@ def _channel_energy(x: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", x, x)
 
 
-def add_to_guesses(guesses: Iterable[Guess], tensors: Mapping[str, np.ndarray]) -> None:
-    for guess in guesses:
+def add_to_estimates(estimates: Iterable[LocalErrors], tensors: Mapping[str, np.ndarray]) -> None:
+    for estimate in estimates:
         with np.errstate(over="ignore", invalid="ignore"):
-            guess.add(on_host(tensors[guess.tensor]))
+            estimate.add(on_host(tensors[estimate.tensor]))

@@ -119,7 +119,9 @@ def compare(
     optimized = model.folder / "running.onnx"
     int8_session = start_session(int8, f"{model.name}: its int8 form does not load", optimized=optimized)
     names = [value.name for value in exact_session.get_outputs() if value.type.startswith("tensor")]
-    differences, count, speed = {name: _Difference() for name in names}, 0, None
+    differences = {name: _Difference() for name in names}
+    count = 0
+    speed = None
     of_logits = {name: _LogitDifference(is_softmax) for name, is_softmax in logit_outputs.items()}
     for source, feed in feeds:
         with reading(source, keep_type=True):

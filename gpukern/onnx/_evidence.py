@@ -47,7 +47,8 @@ def _last_floats(model: Model) -> list[str]:
 
 def tolerance_of(result: np.ndarray) -> float:
     """How far two runs may differ, as they add in other orders."""
-    values, epsilon = result[~banned(result) & (result < np.inf)].astype(np.float64), np.finfo(result.dtype).eps
+    values = result[~banned(result) & (result < np.inf)].astype(np.float64)
+    epsilon = np.finfo(result.dtype).eps
     if not values.size:
         return 0.0
     peak = np.abs(values).max()

@@ -28,7 +28,10 @@ class Feeder:
     def __init__(
         self, model: Model, batch_size: int | None = 0, advance: Callable[[str, float], None] = lambda *_: None
     ) -> None:
-        self._model, self._inputs, self._batch_size, self._advance = model, model.inputs, batch_size, advance
+        self._model = model
+        self._inputs = model.inputs
+        self._batch_size = batch_size
+        self._advance = advance
         self.padding = Padding(model)
         self._weights = {tensor.name for tensor in model.proto.graph.initializer}
         self._left_out: set[str] = set()

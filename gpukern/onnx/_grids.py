@@ -46,7 +46,9 @@ class Grid(NamedTuple):
 
     @property
     def ends(self) -> tuple[float, float]:
-        codes, zero_point, scale = np.iinfo(self.zero_point.dtype), int(self.zero_point), float(self.scale)
+        codes = np.iinfo(self.zero_point.dtype)
+        zero_point = int(self.zero_point)
+        scale = float(self.scale)
         return (codes.min - zero_point) * scale, (codes.max - zero_point) * scale
 
     def codes(self, x: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ NamedFeeds: TypeAlias = Iterable[tuple[str, Feed]]
 _LEAST_RAW_PEAK = 32
 
 
-class Input(NamedTuple):
+class DeclaredInput(NamedTuple):
     dtype: np.dtype[Any]
     # A free dimension is its name. None if even the rank is free.
     shape: tuple[int | str, ...] | None
@@ -42,11 +42,12 @@ class OnDisk(abc.ABC):
 Arrays: TypeAlias = dict[str, np.ndarray | OnDisk]
 
 
-def keys_for(batch: Mapping[str, Any], inputs: Mapping[str, Input]) -> list[dict[str, str]]:
+def keys_for(batch: Mapping[str, Any], inputs: Mapping[str, DeclaredInput]) -> list[dict[str, str]]:
     """For each batch that this one holds, the key of each input's array. An .npy file's array has the key ""."""
     if not isinstance(batch, Mapping):
         raise TypeError(f"a batch must be a dict with the keys {list(inputs)}, got {arguments.describe(batch)}")
-    keys, missing = list(batch), [name for name in inputs if name not in batch]
+    keys = list(batch)
+    missing = [name for name in inputs if name not in batch]
     if not missing:
         return [{name: name for name in inputs}]
     if len(inputs) == 1:

@@ -22,7 +22,7 @@ from .._core import arguments
 from .._core.files import PathName, reading, writing
 from ..backends.native import CpuRuntime
 from ._graph import Editor, array_of, name_of
-from ._inputs import Input
+from ._inputs import DeclaredInput
 
 Level = onnxruntime.GraphOptimizationLevel
 # Smaller tensors stay in the graph, where shape inference can read them.
@@ -42,7 +42,7 @@ class Model:
     size_bytes: int
 
     @property
-    def inputs(self) -> dict[str, Input]:
+    def inputs(self) -> dict[str, DeclaredInput]:
         return {value.name: _declared(self.name, value) for value in self.proto.graph.input}
 
     def written(self, proto: onnx.ModelProto | None = None) -> Path:
@@ -97,7 +97,9 @@ def require_providers(providers: Sequence[Any] | None) -> None:
     """ONNX Runtime would only warn of one that it lacks, and run on the CPU."""
     available = onnxruntime.get_available_providers()
     for provider in providers or ():
-        if (name := provider[0] if isinstance(provider, tuple) and provider else provider) not in available:
+        # A provider is a name, or a pair of a name and options.
+        name = provider[0] if isinstance(provider, tuple) and provider else provider
+        if name not in available:
             raise ValueError(f"providers has {name!r}, but this ONNX Runtime has only {', '.join(available)}")
 
 
@@ -214,12 +216,14 @@ def _load_external(tensor: onnx.TensorProto, model: Path) -> Path:
     return path
 
 
-def _declared(model: str, value: onnx.ValueInfoProto) -> Input:
+def _declared(model: str, value: onnx.ValueInfoProto) -> DeclaredInput:
     if not value.type.HasField("tensor_type"):
         raise ValueError(f"{model}: input {value.name!r} is not a tensor, and only tensors can be fed")
     kind = value.type.tensor_type
     shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param or "any" for dim in kind.shape.dim)
-    return Input(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), shape if kind.HasField("shape") else None)
+    return DeclaredInput(
+        onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), shape if kind.HasField("shape") else None
+    )
 
 
 def prepared(model: Model) -> Model:
@@ -243,7 +247,8 @@ def prepared(model: Model) -> Model:
     # The basic level folds constants and batch normalization, and writes only standard operators. It would also
     # wrap float16 nodes in casts to float32, for the CPU's sake.
     if not has_half:
-        domains, path = {entry.domain for entry in proto.opset_import}, model.folder / "optimized.onnx"
+        domains = {entry.domain for entry in proto.opset_import}
+        path = model.folder / "optimized.onnx"
         context = f"{model.name}: ONNX Runtime cannot load it"
         # This fusion would rename the user's nodes.
         disabled = ["MatMulAddFusion"]

@@ -25,6 +25,14 @@ _KEEP_SCALE |= {"Split", "Gather", "GatherElements", "TopK"}
 # Their other inputs are parameters, such as bounds and variances, which must stay exact.
 _ONE_OPERAND = {"Clip", "Resize", "Pad", "Dropout", "Pow"}
 _ONE_OPERAND |= {f"{kind}Normalization" for kind in ("Batch", "Layer", "Instance", "Group", "RMS")}
+# How many of a node's first inputs become 8 bits, where not all do.
+_OPERAND_COUNTS = dict.fromkeys((*PRODUCTS, *CONVOLUTIONS), 2) | dict.fromkeys(_ONE_OPERAND, 1)
+# The inputs that may be a node's weight, the likeliest first.
+_WEIGHT_PLACES: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(PRODUCTS, (1, 0)),
+    **dict.fromkeys(CONVOLUTIONS, (1,)),
+    "Gather": (0,),
+}
 _NEVER = {"Constant", "If", "Loop", "Scan", "SequenceMap", "Range", "Shape", "Size"}
 _QUANTIZED = {"DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "MatMulNBits"}
 # Shorter rows would cost more in scales than they save.
@@ -44,12 +52,15 @@ class Weight:
     @property
     def terms(self) -> int:
         """The length of the axis that a Gemm or MatMul sums over."""
-        return self.shape[-1 if self.index == 0 or self.channel_axis == 0 or len(self.shape) == 1 else -2]
+        is_on_the_left = self.index == 0
+        is_transposed = self.channel_axis == 0
+        is_a_vector = len(self.shape) == 1
+        return self.shape[-1 if is_on_the_left or is_transposed or is_a_vector else -2]
 
 
 @dataclasses.dataclass
 class Site:
-    """A node that may be quantized."""
+    """A node that may be quantized, with the tensors that would become 8 bits."""
 
     node: ir.Node
     weight: Weight | None
@@ -96,7 +107,8 @@ def excluded(graph: ir.Graph, op_types: Sequence[str] | None, exclude: Collectio
     for op_type in op_types or ():
         if op_type not in present and not onnx.defs.has(op_type):
             raise ValueError(f"op_types has {op_type!r}, which is no ONNX operator{_suggestion(op_type, present)}")
-    names, result = {name_of(node) for node in graph}, set[str]()
+    names = {name_of(node) for node in graph}
+    result = set[str]()
     for pattern in exclude:
         # A node's own name may hold brackets or a star.
         matches = {pattern} & names or {name for name in names if fnmatch.fnmatchcase(name, pattern)}
@@ -147,7 +159,7 @@ def _site(node: ir.Node, floats: Collection[str]) -> Site | None:
         return array_of(value).dtype in (np.float32, np.float16) if is_constant(value) else name_of(value) in floats
 
     op_type = node.op_type
-    count = 2 if op_type in (*PRODUCTS, *CONVOLUTIONS) else 1 if op_type in _ONE_OPERAND else len(node.inputs)
+    count = _OPERAND_COUNTS.get(op_type, len(node.inputs))
     operands = {index: x for index, x in enumerate(node.inputs[:count]) if x is not None and is_float(x)}
     if not operands or any(is_constant(x) and not array_of(x).size for x in operands.values()):
         return None
@@ -165,8 +177,7 @@ def _site(node: ir.Node, floats: Collection[str]) -> Site | None:
 
 
 def _weight(node: ir.Node, operands: dict[int, ir.Value]) -> Weight | None:
-    places = (1, 0) if node.op_type in PRODUCTS else (1,) if node.op_type in CONVOLUTIONS else ()
-    places = (0,) if node.op_type == "Gather" else places
+    places = _WEIGHT_PLACES.get(node.op_type, ())
     index = next((index for index in places if is_constant(operands.get(index))), None)
     if index is None:
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ._evidence import Run, agree, differences, shows, tolerance_of
-from ._inputs import Feed, Input
+from ._inputs import DeclaredInput, Feed
 from ._model import Model
 
 _ROWS_TRIED = 4
@@ -62,7 +62,8 @@ class _Padded:
 
     def trimming_changes_nothing(self, run: Run) -> bool:
         few = self.rows(self.shortest_first()[:_ROWS_TRIED])
-        pieces, wholes = [run(feed) for feed in few.trimmed()], run(few.feed)
+        pieces = [run(feed) for feed in few.trimmed()]
+        wholes = run(few.feed)
         return all(
             agree(_part_of(whole, part.shape, few.is_token, row), part, tolerance)
             for whole, tolerance, *parts in zip(wholes, map(tolerance_of, wholes), *pieces, strict=True)
@@ -184,7 +185,7 @@ def _is_named_as_a_mask(name: str) -> bool:
     return "mask" in name.lower()
 
 
-def _token_axes(feed: Feed, mask: str, inputs: Mapping[str, Input]) -> dict[str, int]:
+def _token_axes(feed: Feed, mask: str, inputs: Mapping[str, DeclaredInput]) -> dict[str, int]:
     """The axes that the model declares as it does the mask's length. If there are none, any free ones as long."""
     rows, *_, length = feed[mask].shape
     declared = {name: inputs[name].shape or ("any",) * x.ndim for name, x in feed.items()}

@@ -26,7 +26,9 @@ class Setting(NamedTuple):
     headroom: float = 1.0
 
 
-class Operand(NamedTuple):
+class QuantizedTensor(NamedTuple):
+    """An input or an output of a node, in 8 bits."""
+
     grid: Grid
     # Before smoothing. None for a constant.
     span: TensorRange | None = None
@@ -35,13 +37,13 @@ class Operand(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class NodePlan:
     """The grids of one node, by the index of the input and by the name of the output."""
 
     site: Site
     setting: Setting
-    operands: dict[int, Operand]
-    outputs: dict[str, Operand]
+    operands: dict[int, QuantizedTensor]
+    outputs: dict[str, QuantizedTensor]
 
     @property
     def multipliers(self) -> np.ndarray | None:
@@ -49,7 +51,7 @@ class Layout:
 
 
 class Planner:
-    """It holds for the statistics as they are now."""
+    """Works out the grids and weights for any settings. It caches ranges, so `statistics` must not change after."""
 
     def __init__(
         self,
@@ -58,14 +60,17 @@ class Planner:
         thresholds: Callable[[Histogram, str], np.ndarray],
         symmetric: bool,
     ) -> None:
-        self.sites, self.statistics, self.symmetric, self._thresholds = sites, statistics, symmetric, thresholds
+        self.sites = sites
+        self.statistics = statistics
+        self.symmetric = symmetric
+        self._thresholds = thresholds
         self._spans: dict[str, dict[str, TensorRange]] = {}
         self._weight_peaks: dict[str, np.ndarray] = {}
 
-    def layouts(self, settings: Mapping[str, Setting]) -> dict[str, Layout]:
+    def node_plans(self, settings: Mapping[str, Setting]) -> dict[str, NodePlan]:
         """For the nodes that have a setting, and those that follow them into 8 bits."""
-        result: dict[str, Layout] = {}
-        in_8_bits: dict[str, tuple[Operand, Setting]] = {}
+        result: dict[str, NodePlan] = {}
+        in_8_bits: dict[str, tuple[QuantizedTensor, Setting]] = {}
         for site in self.sites:
             setting = settings.get((site.tied_to or site).name)
             if site.follows and (source := in_8_bits.get(name_of(site.operands[0]))):
@@ -83,13 +88,13 @@ class Planner:
                 if not (site.node.op_type in CLAMPS and output.is_graph_output())
             }
             in_8_bits.update((name, (output, setting)) for name, output in outputs.items())
-            result[site.name] = Layout(site, setting, operands, outputs)
+            result[site.name] = NodePlan(site, setting, operands, outputs)
         return result
 
-    def operand(self, site: Site, x: ir.Value, setting: Setting) -> Operand:
+    def operand(self, site: Site, x: ir.Value, setting: Setting) -> QuantizedTensor:
         if is_constant(x):
             array = array_of(x)
-            return Operand(Grid.over(float(array.min()), float(array.max()), array.dtype, self.symmetric))
+            return QuantizedTensor(Grid.over(float(array.min()), float(array.max()), array.dtype, self.symmetric))
         name, room = name_of(x), setting.headroom
         seen, dtype = self._span(setting.method)[name], self.statistics.dtypes[name]
         if math.isnan(seen.threshold):
@@ -103,8 +108,9 @@ class Planner:
             # A channel that was never finite has the extremes inf and -inf.
             least, greatest = np.minimum(least, 0), np.maximum(greatest, 0)
             multipliers = smoothing(np.maximum(-least, greatest), self._peaks(site), setting.alpha, dtype)
-            low, high = room * float((least * multipliers).min()), room * float((greatest * multipliers).max())
-        return Operand(Grid.over(low, high, dtype, self.symmetric), span, multipliers)
+            low = room * float((least * multipliers).min())
+            high = room * float((greatest * multipliers).max())
+        return QuantizedTensor(Grid.over(low, high, dtype, self.symmetric), span, multipliers)
 
     def _span(self, method: str) -> dict[str, TensorRange]:
         if method not in self._spans:
@@ -129,18 +135,18 @@ class Planner:
         is_fixed = site.node.op_type in CONVOLUTIONS and site.weight is not None and is_constant(bias)
         return is_fixed and not self.symmetric and array_of(bias).dtype == np.float32
 
-    def weight(self, layout: Layout) -> StoredWeight:
-        site = layout.site
+    def weight(self, node_plan: NodePlan) -> StoredWeight:
+        site = node_plan.site
         assert site.weight is not None
         array, axis = array_of(site.weight.value), site.weight.channel_axis
         dtype: np.dtype[Any] = array.dtype
         array = array.astype(np.float32, copy=False)
-        if layout.multipliers is not None:
-            array = array / np.expand_dims(layout.multipliers, axis or 0)
+        if node_plan.multipliers is not None:
+            array = array / np.expand_dims(node_plan.multipliers, axis or 0)
         steps = weight_steps(weight_rows(site, array), _adds_in_pairs(site))
         if site.node.op_type in CONVOLUTIONS and is_constant(bias := operand(site.node, 2)):
             # A grouped ConvTranspose has each scale once in every group.
-            needed = steps_for_bias(array_of(bias), layout.operands[0].grid).reshape(-1, len(steps))
+            needed = steps_for_bias(array_of(bias), node_plan.operands[0].grid).reshape(-1, len(steps))
             steps = np.maximum(steps, needed.max(0))
         return stored_weight(array, steps, axis, dtype)
 
@@ -148,7 +154,8 @@ class Planner:
 def weight_rows(site: Site, array: np.ndarray | None = None) -> np.ndarray:
     """The weight as a matrix, with a row for each sum that an integer kernel makes, in the order of its terms."""
     assert site.weight is not None
-    array, axis = array_of(site.weight.value) if array is None else array, site.weight.channel_axis
+    array = array_of(site.weight.value) if array is None else array
+    axis = site.weight.channel_axis
     if site.node.op_type == "Conv":
         # ONNX Runtime puts the channels last.
         array = np.moveaxis(array, 1, -1)

@@ -19,7 +19,7 @@ from ._graph import is_constant, name_of
 from ._inputs import Feed, NamedBatches, NamedFeeds
 from ._logits import logit_outputs
 from ._model import EXTERNAL_BYTES, Model, prepared
-from ._plan import Layout
+from ._plan import NodePlan
 from ._recipe import Recipe
 from ._report import NodeChoice, Report, TensorRange
 from ._search import decibels
@@ -52,8 +52,8 @@ def write_int8(
         compared_on = None if held_out is None else _with_first_checked(feeder.feeds(held_out, "compare"))
         calibration = calibrated(model, sites, feeder, batches, recipe, logits, progress)
         planner, outcome, is_held_out, sample, work, gaps = calibration
-        layouts = planner.layouts(outcome.settings)
-        weights = _save(with_qdq(model.editable(), planner, layouts), draft)
+        node_plans = planner.node_plans(outcome.settings)
+        weights = _save(with_qdq(model.editable(), planner, node_plans), draft)
         original.restore_maps(draft)
         comparison = compare(original, draft, compared_on or sample.batches, logits, work >= _LEAST_WORK_TO_TIME)
         size = sum(path.stat().st_size for path in draft.parent.iterdir())
@@ -74,12 +74,12 @@ def write_int8(
         path=str(output),
         size_bytes=size,
         method=recipe.method,
-        quantized=dict(collections.Counter(layout.site.node.op_type for layout in layouts.values())),
+        quantized=dict(collections.Counter(node_plan.site.node.op_type for node_plan in node_plans.values())),
         batches=sample.seen,
         compared=comparison.batches,
-        tensors=_ranges(layouts),
+        tensors=_ranges(node_plans),
         outputs=comparison.outputs,
-        warnings=(*comparison.warnings, *notes, *gaps, *_slow_nodes(layouts, comparison)),
+        warnings=(*comparison.warnings, *notes, *gaps, *_slow_nodes(node_plans, comparison)),
         logits=comparison.logits,
         integer_kernels=comparison.kernels,
         float_size_bytes=original.size_bytes,
@@ -125,19 +125,19 @@ def _save(model: ir.Model, draft: Path) -> Path | None:
     return None
 
 
-def _ranges(layouts: Mapping[str, Layout]) -> dict[str, TensorRange]:
+def _ranges(node_plans: Mapping[str, NodePlan]) -> dict[str, TensorRange]:
     """A tensor that several nodes round in their own ways gets the widest of their ranges."""
     result: dict[str, TensorRange] = {}
-    for layout in layouts.values():
-        inputs = [(name_of(layout.site.operands[index]), x) for index, x in layout.operands.items()]
-        for name, x in (*inputs, *layout.outputs.items()):
+    for node_plan in node_plans.values():
+        inputs = [(name_of(node_plan.site.operands[index]), x) for index, x in node_plan.operands.items()]
+        for name, x in (*inputs, *node_plan.outputs.items()):
             if x.span is not None:
                 result[name] = max(result.get(name, x.span), x.span, key=lambda span: span.threshold)
     return result
 
 
-def _slow_nodes(layouts: Mapping[str, Layout], comparison: Comparison) -> list[str]:
-    weighted = sum(layout.site.node.op_type in _nodes.DEFAULT_OP_TYPES for layout in layouts.values())
+def _slow_nodes(node_plans: Mapping[str, NodePlan], comparison: Comparison) -> list[str]:
+    weighted = sum(node_plan.site.node.op_type in _nodes.DEFAULT_OP_TYPES for node_plan in node_plans.values())
     running = sum(count for kind, count in comparison.kernels.items() if kind in WEIGHTED_KERNELS)
     if comparison.speed is None or running >= weighted:
         return []

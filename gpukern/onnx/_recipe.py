@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import arguments
 from ..calibration import Histogram
-from ..calibration._streaming import METHODS as CLIPPING_METHODS
+from ..calibration._search import METHODS as CLIPPING_METHODS
 from ._grids import on_host
 
 METHODS = ("auto", *CLIPPING_METHODS)

@@ -47,7 +47,9 @@ class NodeChoice(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "left in float" if self.method is None else "int8" if self.alpha is None else "int8, smoothed"
+        if self.method is None:
+            return "left in float"
+        return "int8" if self.alpha is None else "int8, smoothed"
 
 
 @dataclasses.dataclass(frozen=True)

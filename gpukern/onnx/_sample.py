@@ -9,7 +9,7 @@ from ._inputs import Feed
 MOST_BATCHES, MOST_BYTES = 32, 2**26
 
 
-class Kept(NamedTuple):
+class NamedFeed(NamedTuple):
     source: str
     feed: Feed
 
@@ -19,21 +19,21 @@ class Sample:
 
     def __init__(self) -> None:
         self.seen = 0
-        self._entries: list[tuple[bytes, Kept]] = []
+        self._entries: list[tuple[bytes, NamedFeed]] = []
         # The least digest that did not fit. Without it, a small batch would get in only if it came late.
         self._bar: bytes | None = None
 
     @property
-    def batches(self) -> list[Kept]:
+    def batches(self) -> list[NamedFeed]:
         return [kept for _, kept in self._entries]
 
-    def add(self, source: str, feed: Feed) -> list[Kept]:
+    def add(self, source: str, feed: Feed) -> list[NamedFeed]:
         """Returns the batches that are not kept after all, which may include this one."""
         self.seen += 1
-        digest, dropped = _digest(feed), list[Kept]()
+        digest, dropped = _digest(feed), list[NamedFeed]()
         if self._bar is not None and digest >= self._bar:
-            return [Kept(source, feed)]
-        bisect.insort(self._entries, (digest, Kept(source, feed)), key=lambda entry: entry[0])
+            return [NamedFeed(source, feed)]
+        bisect.insort(self._entries, (digest, NamedFeed(source, feed)), key=lambda entry: entry[0])
         while len(self._entries) > MOST_BATCHES or (len(self._entries) > 1 and self._bytes() > MOST_BYTES):
             self._bar, last = self._entries.pop()
             dropped.append(last)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from .._core.files import reading
 from ._nodes import Site
 from ._plan import Setting
-from ._sample import Kept
-from ._trials import RUINED, Reference, Switchboard
+from ._sample import NamedFeed
+from ._trials import RUINED, FloatOutput, TrialModel
 
 # A setting displaces a plainer one only if it cuts the node's error by this factor, 1 dB.
 _CLEARLY_LESS = 0.8
@@ -25,7 +25,7 @@ _LEAST_RETRIES = 32
 # The multiply-adds that all trials of single nodes may take together, and those of the whole model.
 _NODE_WORK, _WHOLE_WORK = 1.5e12, 0.5e12
 # The float outputs that are held for comparing.
-_MOST_REFERENCE_BYTES = 2**28
+_MOST_FLOAT_OUTPUT_BYTES = 2**28
 
 
 class Outcome(NamedTuple):
@@ -54,39 +54,43 @@ class Judge:
 
     def __init__(
         self,
-        board: Switchboard,
-        batches: Sequence[tuple[Kept, float]],
+        trial_model: TrialModel,
+        batches: Sequence[tuple[NamedFeed, float]],
         logits: Mapping[str, bool],
         done: Callable[[], object],
     ) -> None:
-        self._board, self._done = board, done
-        self._batches: list[tuple[Kept, float, list[Reference]]] = []
-        off, held = board.switches({}), 0
+        self._trial_model, self._done = trial_model, done
+        self._batches: list[tuple[NamedFeed, float, list[FloatOutput]]] = []
+        off, held = trial_model.switches({}), 0
         for batch, work in batches:
             with reading(batch.source, keep_type=True):
-                exact = dict(zip(board.outputs, board.run(batch.feed, off), strict=False))
-            # Labels only count where there is nothing finer to go by.
+                exact = dict(zip(trial_model.outputs, trial_model.run(batch.feed, off), strict=False))
+            # Integer outputs, such as labels, count only if the model has no float output.
             self._floats = [x.dtype.kind == "f" for x in exact.values()]
-            self._batches.append((batch, work, [Reference(x, logits.get(name) is False) for name, x in exact.items()]))
-            if (held := held + sum(x.nbytes for x in exact.values())) > _MOST_REFERENCE_BYTES:
+            self._batches.append(
+                (batch, work, [FloatOutput(x, logits.get(name) is False) for name, x in exact.items()])
+            )
+            held += sum(x.nbytes for x in exact.values())
+            if held > _MOST_FLOAT_OUTPUT_BYTES:
                 break
 
     def error(self, settings: Mapping[str, Setting], most_work: float) -> float:
         """The worst output's noise over its signal, on the first batch and as many more as fit."""
-        switches = self._board.switches(settings)
+        switches = self._trial_model.switches(settings)
         self._done()
         noises, signals = [0.0] * len(self._floats), [0.0] * len(self._floats)
-        for number, (batch, work, references) in enumerate(self._batches):
-            if (most_work := most_work - work) < 0 and number:
+        for number, (batch, work, float_outputs) in enumerate(self._batches):
+            most_work -= work
+            if most_work < 0 and number > 0:
                 break
             try:
-                outputs = self._board.run(batch.feed, switches)
+                outputs = self._trial_model.run(batch.feed, switches)
             except ValueError:
                 # It ran in float, so a rounded value has become a wrong shape or index.
                 return RUINED
-            for index, reference in enumerate(references):
-                noises[index] += reference.noise(outputs[index])
-                signals[index] += reference.signal
+            for index, exact in enumerate(float_outputs):
+                noises[index] += exact.noise(outputs[index])
+                signals[index] += exact.signal
         counted = (is_float or not any(self._floats) for is_float in self._floats)
         return max((n / s for n, s, counts in zip(noises, signals, counted, strict=True) if counts and s), default=0.0)
 

@@ -11,17 +11,18 @@ from ._inputs import Feed
 from ._logits import banned, centred, has_classes
 from ._model import Model, run, start_session
 from ._nodes import Site
-from ._plan import Layout, Planner, Setting
+from ._plan import NodePlan, Planner, Setting
 from ._writer import stored_table
 
 # The error of an output that has the wrong shape, or NaN or inf in the wrong places.
 RUINED = 1e6
 
 
-class Switchboard:
-    """The float model, with each site behind an If. Its other branch rounds to grids, and uses weights, that are fed.
+class TrialModel:
+    """The float model, with each site behind an If that can switch it to int8.
 
-    That is the int8 model's arithmetic, since its integer kernels cannot saturate.
+    The int8 branch takes its grids and weights as inputs, so a trial needs no new session. It rounds, and computes in
+    float. That is the int8 model's arithmetic, since its integer kernels cannot saturate.
     """
 
     def __init__(self, model: Model, planner: Planner) -> None:
@@ -30,11 +31,11 @@ class Switchboard:
         self._names: dict[tuple[str, str], str] = {}
         self._off: Feed = {}
         self._weights: dict[tuple[str, Setting, Grid | None], np.ndarray] = {}
-        everything = planner.layouts(dict.fromkeys((site.name for site in planner.sites), Setting("max")))
-        for layout in everything.values():
+        everything = planner.node_plans(dict.fromkeys((site.name for site in planner.sites), Setting("max")))
+        for node_plan in everything.values():
             # A follower moves or drops values that are rounded already.
-            if not layout.site.follows:
-                self._add_switch(layout)
+            if not node_plan.site.follows:
+                self._add_switch(node_plan)
         path = model.written(ir.serde.serialize_model(self._editor.finished()))
         # The fusions of Q and DQ would look for constant scales.
         disabled = ["QDQSelectorActionTransformer", "QDQPropagationTransformer", "WeightBiasQuantization"]
@@ -44,12 +45,13 @@ class Switchboard:
     def _input(self, site: Site, role: str, off: np.ndarray | np.generic, any_shape: bool = False) -> ir.Value:
         name = self._names[site.name, role] = self._editor.fresh(f"{site.name}_{role}")
         self._off[name] = np.asarray(off)
-        dtype, shape = ir.DataType.from_numpy(off.dtype), None if any_shape else ir.Shape(off.shape)
+        dtype = ir.DataType.from_numpy(off.dtype)
+        shape = None if any_shape else ir.Shape(off.shape)
         self._editor.graph.inputs.append(value := ir.Value(name=name, type=ir.TensorType(dtype), shape=shape))
         return value
 
-    def _add_switch(self, layout: Layout) -> None:
-        editor, site = self._editor, layout.site
+    def _add_switch(self, node_plan: NodePlan) -> None:
+        editor, site = self._editor, node_plan.site
         node = editor.nodes[site.name]
         on, off = (ir.Graph([], [], nodes=[], name=editor.fresh("branch")) for _ in range(2))
 
@@ -62,17 +64,18 @@ class Switchboard:
             graph.append(ir.Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs))
             return [output for output in outputs if output.name]
 
-        inputs, results = list(node.inputs), [output for output in node.outputs if output.name]
+        inputs = list(node.inputs)
+        results = [output for output in node.outputs if output.name]
         if site.weight:
             nothing = np.zeros(0, array_of(site.weight.value).dtype)
             inputs[site.weight.index] = self._input(site, "weight", nothing, any_shape=True)
-        for index, x in layout.operands.items():
+        for index, x in node_plan.operands.items():
             if site.smoothable:
                 multipliers = self._input(site, "multipliers", np.ones((), x.grid.scale.dtype), any_shape=True)
                 inputs[index] = editor.add("Mul", [inputs[index], multipliers], "smoothed", on)
             inputs[index] = rounded(inputs[index], f"input {index}", x.grid)
         for result, copied in zip(results, copy(inputs, on), strict=True):
-            output = layout.outputs.get(name_of(result))
+            output = node_plan.outputs.get(name_of(result))
             on.outputs.append(rounded(copied, f"output {result.name}", output.grid) if output else copied)
         off.outputs.extend(copy(node.inputs, off))
 
@@ -84,40 +87,41 @@ class Switchboard:
 
     def switches(self, settings: Mapping[str, Setting]) -> Feed:
         """What to feed beside a batch, to quantize the nodes that have a setting."""
-        feed, layouts, weights = dict(self._off), self._planner.layouts(settings), {}
-        for name, layout in layouts.items():
-            if layout.site.follows:
+        feed, node_plans, weights = dict(self._off), self._planner.node_plans(settings), {}
+        for name, node_plan in node_plans.items():
+            if node_plan.site.follows:
                 continue
             roles: dict[str, np.ndarray | np.generic] = {"on": np.True_}
-            grids = {f"input {index}": x.grid for index, x in layout.operands.items()}
-            grids |= {f"output {output}": x.grid for output, x in layout.outputs.items()}
+            grids = {f"input {index}": x.grid for index, x in node_plan.operands.items()}
+            grids |= {f"output {output}": x.grid for output, x in node_plan.outputs.items()}
             roles |= {f"{role} {part}": value for role, grid in grids.items() for part, value in enumerate(grid)}
-            if layout.multipliers is not None:
-                roles["multipliers"] = layout.multipliers
-            if layout.site.weight:
+            if node_plan.multipliers is not None:
+                roles["multipliers"] = node_plan.multipliers
+            if node_plan.site.weight:
                 # Successive trials of the whole model differ in few nodes.
-                key = (name, layout.setting, grids.get("input 0"))
+                key = (name, node_plan.setting, grids.get("input 0"))
                 known = self._weights.pop(key, None)
-                roles["weight"] = weights[key] = self._weight(layouts, layout) if known is None else known
+                roles["weight"] = weights[key] = self._weight(node_plans, node_plan) if known is None else known
             feed |= {self._names[name, role]: np.asarray(value, order="C") for role, value in roles.items()}
         self._weights = weights
         return feed
 
-    def _weight(self, layouts: Mapping[str, Layout], layout: Layout) -> np.ndarray:
-        if not layout.site.is_lookup:
-            return self._planner.weight(layout).values()
-        table, multipliers = stored_table(self._planner, layouts, layout)
+    def _weight(self, node_plans: Mapping[str, NodePlan], node_plan: NodePlan) -> np.ndarray:
+        if not node_plan.site.is_lookup:
+            return self._planner.weight(node_plan).values()
+        table, multipliers = stored_table(self._planner, node_plans, node_plan)
         return np.ascontiguousarray(table.values() if multipliers is None else table.values() * multipliers)
 
     def run(self, batch: Feed, switches: Feed) -> list[np.ndarray]:
         return run(self._session, self.outputs, batch | switches, "a trial of the model fails on it")
 
 
-class Reference:
+class FloatOutput:
     """One float output on one batch, to measure others against."""
 
     def __init__(self, exact: np.ndarray, is_logits: bool) -> None:
-        self._exact, self._is_logits = exact, is_logits and has_classes(exact)
+        self._exact = exact
+        self._is_logits = is_logits and has_classes(exact)
         self.signal = float(exact.size)
         if exact.dtype.kind == "f":
             self._ignored = banned(exact) | (exact == np.inf)

@@ -9,41 +9,41 @@ import onnx_ir as ir
 from ._graph import Editor, array_of, is_constant, name_of, operand, readers_of, source_of
 from ._grids import Grid, StoredWeight
 from ._nodes import CLAMPS, CONVOLUTIONS
-from ._plan import Layout, Operand, Planner
+from ._plan import NodePlan, Planner, QuantizedTensor
 
 _MOVE_VALUES = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "MaxPool", "Identity", "Dropout"}
 
 
-def with_qdq(model: ir.Model, planner: Planner, layouts: Mapping[str, Layout]) -> ir.Model:
+def with_qdq(model: ir.Model, planner: Planner, node_plans: Mapping[str, NodePlan]) -> ir.Model:
     """Rewrites `model`, a copy of the one that the planner's sites lie in."""
-    writer = _Writer(Editor(model), planner, layouts)
-    for layout in layouts.values():
-        writer.quantize(layout)
+    writer = _Writer(Editor(model), planner, node_plans)
+    for node_plan in node_plans.values():
+        writer.quantize(node_plan)
     writer.shield_float_nodes()
     return writer.editor.finished()
 
 
 class _Writer:
-    def __init__(self, editor: Editor, planner: Planner, layouts: Mapping[str, Layout]) -> None:
-        self.editor, self._planner, self._layouts = editor, planner, layouts
-        self._weight_inputs = {(name, at.site.weight.index) for name, at in layouts.items() if at.site.weight}
-        self._tied = {at.site.tied_to.name for at in layouts.values() if at.site.tied_to}
+    def __init__(self, editor: Editor, planner: Planner, node_plans: Mapping[str, NodePlan]) -> None:
+        self.editor, self._planner, self._layouts = editor, planner, node_plans
+        self._weight_inputs = {(name, at.site.weight.index) for name, at in node_plans.items() if at.site.weight}
+        self._tied = {at.site.tied_to.name for at in node_plans.values() if at.site.tied_to}
         # What has been written already, so that nodes share it.
         self._rounded: dict[tuple[str, Grid], ir.Value] = {}
         self._parameters: dict[tuple[str, Grid], list[ir.Value]] = {}
         self._codes: dict[tuple[tuple[int, ...], bytes], ir.Value] = {}
 
-    def quantize(self, layout: Layout) -> None:
-        site, node = layout.site, self.editor.nodes[layout.site.name]
+    def quantize(self, node_plan: NodePlan) -> None:
+        site, node = node_plan.site, self.editor.nodes[node_plan.site.name]
         if site.is_lookup:
-            self._look_up_codes(node, layout)
+            self._look_up_codes(node, node_plan)
             return
-        for index, x in layout.operands.items():
+        for index, x in node_plan.operands.items():
             node.replace_input_with(index, self._operand(node.inputs[index], x))
         if site.weight:
-            self._store_weight(node, layout, site.weight.index)
-        if node.op_type in CLAMPS and _does_nothing(layout):
-            self._replace(node.outputs[0], node.inputs[0], layout.operands[0].grid)
+            self._store_weight(node, node_plan, site.weight.index)
+        if node.op_type in CLAMPS and _does_nothing(node_plan):
+            self._replace(node.outputs[0], node.inputs[0], node_plan.operands[0].grid)
             return
         if node.op_type == "Gemm":
             self._move_bias_out(node)
@@ -51,8 +51,8 @@ class _Writer:
             self._keep_bias_apart(node)
         ranged = dict(zip(map(name_of, site.outputs), site.ranged_outputs, strict=True))
         for output in node.outputs:
-            if (name := name_of(output)) in layout.outputs:
-                readers, grid = list(output.uses()), layout.outputs[name].grid
+            if (name := name_of(output)) in node_plan.outputs:
+                readers, grid = list(output.uses()), node_plan.outputs[name].grid
                 rounded = self._round(output, name_of(ranged[name]), grid, f"{name}_float")
                 self.editor.substitute(output, rounded, readers)
                 self._rounded[name, grid] = rounded
@@ -76,7 +76,7 @@ class _Writer:
             codes = self.editor.add("QuantizeLinear", [x, *parameters], f"{name}_quantized")
         return self.editor.add("DequantizeLinear", [codes, *parameters], result)
 
-    def _operand(self, x: ir.Value | None, how: Operand) -> ir.Value:
+    def _operand(self, x: ir.Value | None, how: QuantizedTensor) -> ir.Value:
         assert x is not None
         name = name_of(x)
         if how.multipliers is not None:
@@ -92,28 +92,31 @@ class _Writer:
             self._codes[key] = self.editor.constant(f"{name}_quantized", codes)
         return self._codes[key]
 
-    def _store_weight(self, node: ir.Node, layout: Layout, index: int) -> None:
-        assert layout.site.weight is not None
-        editor, weight, source = self.editor, self._planner.weight(layout), source_of(layout.site.weight.value)
-        name, axis = name_of(source), {} if weight.axis is None else {"axis": weight.axis}
+    def _store_weight(self, node: ir.Node, node_plan: NodePlan, index: int) -> None:
+        assert node_plan.site.weight is not None
+        editor = self.editor
+        weight = self._planner.weight(node_plan)
+        source = source_of(node_plan.site.weight.value)
+        name = name_of(source)
+        axis = {} if weight.axis is None else {"axis": weight.axis}
         scales = editor.constant(f"{name}_scale", weight.scales)
         zeros = editor.constant(f"{name}_zero_point", np.zeros(weight.scales.shape, np.int8))
         if not self._weight_inputs.issuperset(readers_of(source)):
             # The float weight stays for another reader. A runtime folds these nodes on loading, so the file
             # needs no second copy.
             value = node.inputs[index]
-            if layout.multipliers is not None:
-                divisors = editor.constant(f"{name}_smoothing", np.expand_dims(layout.multipliers, weight.axis or 0))
+            if node_plan.multipliers is not None:
+                divisors = editor.constant(f"{name}_smoothing", np.expand_dims(node_plan.multipliers, weight.axis or 0))
                 value = editor.add("Div", [value, divisors], f"{name}_smoothed")
             codes = editor.add("QuantizeLinear", [value, scales, zeros], f"{name}_quantized", None, **axis)
-        elif layout.site.name in self._tied and weight.axis == 1:
+        elif node_plan.site.name in self._tied and weight.axis == 1:
             codes = editor.add("Transpose", [self._shared_codes(name, weight.codes.T)], f"{name}_transposed")
         else:
             codes = self._shared_codes(name, weight.codes)
         restored = editor.add("DequantizeLinear", [codes, scales, zeros], f"{name}_dequantized", None, **axis)
         node.replace_input_with(index, restored)
-        if self._planner.has_int32_bias(layout.site):
-            self._store_bias(node, weight, layout.operands[0].grid)
+        if self._planner.has_int32_bias(node_plan.site):
+            self._store_bias(node, weight, node_plan.operands[0].grid)
 
     def _store_bias(self, node: ir.Node, weight: StoredWeight, x: Grid) -> None:
         name, bias = name_of(node.inputs[2]), array_of(node.inputs[2])
@@ -122,12 +125,12 @@ class _Writer:
         stored = list(map(self.editor.constant, (f"{name}_quantized", f"{name}_scale", f"{name}_zero_point"), arrays))
         node.replace_input_with(2, self.editor.add("DequantizeLinear", stored, f"{name}_dequantized", axis=0))
 
-    def _look_up_codes(self, node: ir.Node, layout: Layout) -> None:
+    def _look_up_codes(self, node: ir.Node, node_plan: NodePlan) -> None:
         """Gathers the codes and their scales, since a DequantizeLinear in front would expand the whole table."""
-        assert layout.site.weight is not None
+        assert node_plan.site.weight is not None
         editor, output = self.editor, node.outputs[0]
-        table, multipliers = stored_table(self._planner, self._layouts, layout)
-        name, result = name_of(source_of(layout.site.weight.value)), name_of(output)
+        table, multipliers = stored_table(self._planner, self._layouts, node_plan)
+        name, result = name_of(source_of(node_plan.site.weight.value)), name_of(output)
         indices, axis = node.inputs[1], node.attributes.get_int("axis", 0)
         codes = editor.add("Gather", [self._shared_codes(name, table.codes), indices], f"{result}_quantized", axis=axis)
         step = table.scales if table.axis is None else np.ones((), table.scales.dtype)
@@ -175,17 +178,17 @@ class _Writer:
 
 
 def stored_table(
-    planner: Planner, layouts: Mapping[str, Layout], lookup: Layout
+    planner: Planner, node_plans: Mapping[str, NodePlan], lookup: NodePlan
 ) -> tuple[StoredWeight, np.ndarray | None]:
     """A Gather's table, and what to multiply its columns by if a smoothed product shares it."""
     if lookup.site.tied_to is None:
         return planner.weight(lookup), None
-    product = layouts[lookup.site.tied_to.name]
+    product = node_plans[lookup.site.tied_to.name]
     codes, scales, axis = planner.weight(product)
     return StoredWeight(codes.T if axis else codes, scales, 0), product.multipliers
 
 
-def _does_nothing(clamp: Layout) -> bool:
+def _does_nothing(clamp: NodePlan) -> bool:
     """Whether rounding to the grid of a Relu's or Clip's input has already done all that the node would."""
     node, grid = clamp.site.node, clamp.operands[0].grid
     if [output.grid for output in clamp.outputs.values()] != [grid]:

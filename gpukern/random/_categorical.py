@@ -130,7 +130,8 @@ class Categorical:
         self, num_samples: int, *, first_draw: int = 0, rng: Rng = None, offset: int = 0, out: Array | None = None
     ) -> Array:
         """int64 indices of shape (..., num_samples): `multinomial`'s draws with replacement, from `first_draw` on."""
-        draws, first_draw = arguments.integer("num_samples", num_samples), arguments.integer("first_draw", first_draw)
+        draws = arguments.integer("num_samples", num_samples)
+        first_draw = arguments.integer("first_draw", first_draw)
         leading, length = self._shape[:-1], self._shape[-1]
         arrays = self._tables._asdict() | {
             "first_row": first_position(offset, leading, length),

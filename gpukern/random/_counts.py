@@ -87,7 +87,8 @@ def binomial(
     (250000000000.0, 400000.0)
     """
     call: dict[str, Any]
-    arrays, call = {"n": _trials(n), "p": p}, {"offset": offset, "full_shape": full_shape, "out": out, "check": check}
+    arrays = {"n": _trials(n), "p": p}
+    call = {"offset": offset, "full_shape": full_shape, "out": out, "check": check}
     return apply(BINOMIAL, arrays, size_options(size, out), rng=rng, stream=("binomial",), **call)[0]
 
 
@@ -180,6 +181,7 @@ def multinomial_counts(
     ([10, 1000000000000], [0.25, 0.0, 0.75])
     """
     call: dict[str, Any]
-    arrays, call = {"weights": weights, "n": _trials(n)}, {"offset": offset, "out": out, "check": check}
+    arrays = {"weights": weights, "n": _trials(n)}
+    call = {"offset": offset, "out": out, "check": check}
     static = {"size": None if size is None else arguments.shape_of("size", size)}
     return apply(MULTINOMIAL_COUNTS, arrays, static, rng=rng, stream=("multinomial_counts",), **call)[0]

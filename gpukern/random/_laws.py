@@ -148,7 +148,8 @@ def float_dtypes(dtype: Any, out: Array | None, parameters: dict[str, Any]) -> d
     elif widest == 8:
         result = FLOAT64
     else:
-        result, by_default = FLOAT32, has_extreme or not widest
+        result = FLOAT32
+        by_default = has_extreme or not widest
     precision = FLOAT64 if widest == 8 or has_list or has_extreme or result.itemsize == 8 else FLOAT32
     dtypes = {"dtype": dtype, "result": result, "precision": precision, "by_default": by_default}
     if unread and precision == FLOAT32:

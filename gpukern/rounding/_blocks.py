@@ -127,7 +127,8 @@ def _split_quantize(args: Args, results: Sequence[Spec]) -> Split:
 
 def _run_global_scale(backend: Computer, results: list[Array], args: Args, stream: None, origin: Origin) -> None:
     """An array that holds only the peak has the same global scale."""
-    peak, format = backend.finite_peak(args.x, format_in(args)).reshape(1), FORMATS["nvfp4"]
+    peak = backend.finite_peak(args.x, format_in(args)).reshape(1)
+    format = FORMATS["nvfp4"]
     codes, scales = (backend.memory.empty(shape, UINT8) for shape in stored_shapes("x", (1,), format))
     results[0] = backend.quantize_blocks(codes, scales, peak, format, None, None, 0)
 
@@ -228,7 +229,8 @@ def _require_stored(name: str, given: Spec, shape: Shape, dtype: DType) -> None:
 
 
 def _infer_dequantize(args: Args) -> list[Spec]:
-    shape, format = args.piece or args.shape, format_in(args)
+    shape = args.piece or args.shape
+    format = format_in(args)
     codes, scales = stored_shapes("blocks.shape", shape, format)
     _require_stored("codes", args.codes, codes, code_dtype(format))
     _require_stored("scales", args.scales, scales, format.scale)

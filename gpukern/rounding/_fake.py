@@ -157,8 +157,11 @@ def fake_quantize(x: Any, format: Any, scale: Any = None, **options: Any) -> Arr
     if isinstance(format, str) and format in FORMATS:
         if scale is not None:
             raise TypeError(f"{format} finds its own scales, so scale must be None")
-        op, stream, options = FAKE_QUANTIZE_BLOCKS, "quantize_blocks", _options_of(quantize_blocks, options)
-        shape, arrays = spec_of("x", x).shape, {"x": x, "global_scale": options["global_scale"]}
+        op = FAKE_QUANTIZE_BLOCKS
+        stream = "quantize_blocks"
+        options = _options_of(quantize_blocks, options)
+        shape = spec_of("x", x).shape
+        arrays = {"x": x, "global_scale": options["global_scale"]}
         layout = (options[name] for name in ("axis", "block", "scale_rounding", "hadamard"))
         static = static_options(format, shape, *layout) | {"stochastic": bool(options["stochastic"])}
         if format == "nvfp4" and options["global_scale"] is None:

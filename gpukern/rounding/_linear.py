@@ -51,7 +51,8 @@ _PARAMETERS = {"scale": Input(number=float), "zero_point": Input(_ZERO_POINTS, n
 
 
 def _require_parameters(args: Args, shape: Shape) -> None:
-    axis, codes = None if args.axis is None else arguments.axis_of("axis", args.axis, shape), CODES[args.format]
+    axis = None if args.axis is None else arguments.axis_of("axis", args.axis, shape)
+    codes = CODES[args.format]
     for name in _PARAMETERS:
         given = getattr(getattr(args, name), "shape", ())
         if given == () or (given == (1,) and axis is None):
@@ -195,7 +196,8 @@ def _dequantize_gradient(call: Call, results: Sequence[Any], cotangents: Sequenc
     """The scale's, by which a model with frozen codes is tuned."""
     if "scale" not in call.wanted:
         return {}
-    scale, static = call.arrays["scale"], call.static | {"dtype": wide(call.static["dtype"])}
+    scale = call.arrays["scale"]
+    static = call.static | {"dtype": wide(call.static["dtype"])}
     # These are of the scale's library, which the codes need not be.
     ones = (scale == scale) * 1.0
     products = cotangents[0] * apply(DEQUANTIZE, call.arrays | {"scale": ones}, static, check=False)[0]

@@ -36,15 +36,15 @@ DEVICE Real cutoff_for(u64 time) {
     return convert<Real>(significand * MARGIN * power_of_two<f64>(greater(exponent, 1 - Format<Real>::BIAS)));
 }
 
-// Those of a run that may finish in time. A bad weight is among them, so that it is noticed.
-DEVICE Mask hopefuls(const Run<Real, RUN>& weights, const Run<u16, RUN>& high, Real cutoff) {
-    Run<u32, RUN> hopeful;
+// The categories of a run that may finish in time. One with a bad weight counts too, so that it is noticed.
+DEVICE Mask candidates(const Run<Real, RUN>& weights, const Run<u16, RUN>& high, Real cutoff) {
+    Run<u32, RUN> is_candidate;
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
         const bool may_place = (Real)(i32)high[i] < ieee_mul(weights[i], cutoff) + (Real)1;
-        hopeful[i] = may_place | !is_weight(weights[i]);
+        is_candidate[i] = may_place | !is_weight(weights[i]);
     }
-    return mask_of(hopeful);
+    return mask_of(is_candidate);
 }
 
 // Few draws, in one read: each segment keeps its first `kept` finishers, a power of two at least `draws`, in
@@ -59,7 +59,8 @@ KERNEL(BLOCK, 2) select_leaders(Runner* leaders, i64 draws, i64 kept, i64 capaci
     Real cutoff = infinity<Real>();
     int timed = 0;
 
-    // Times the newcomers, which have only an index so far, and keeps the best. Follows a barrier.
+    // Works out the times of the new runners, which have only an index so far, and keeps the first `draws` of all.
+    // The whole block calls it, after a barrier.
     const auto settle = [&] {
         const int count = lesser((int)filled, (int)capacity);
         const int width = 1 << bit_length(greater(count, (int)kept) - 1);
@@ -76,8 +77,10 @@ KERNEL(BLOCK, 2) select_leaders(Runner* leaders, i64 draws, i64 kept, i64 capaci
     __syncthreads();
     scan_segment(row, segment, stream, [&](i64 start, const auto& values, const auto& high) {
         const bool last_trip = start - RUN * threadIdx.x + TRIP >= segment.end;
+        // Each thread adds its candidates to `runners`. If that fills up, the block drops the slowest, which
+        // tightens the cutoff, and those that are still waiting try again.
         for (Mask waiting = ~(Mask)0;;) {
-            for (waiting &= hopefuls(values, high, cutoff); waiting; waiting &= waiting - 1) {
+            for (waiting &= candidates(values, high, cutoff); waiting; waiting &= waiting - 1) {
                 const i64 index = start + first_of(waiting);
                 if (index >= segment.end) continue;
                 const u32 slot = atomicAdd_block(&filled, 1u);
@@ -135,6 +138,7 @@ KERNEL(BLOCK) find_deadlines(u64* deadlines, u64* counts, const u64* speeds, i64
     u64 finished = block_scan<BLOCK>(own, total, scratch) - own;
     if (finished < (u64)draws && finished + own >= (u64)draws) {
         int bin = fastest;
+        // The bin in which the count of finishers reaches `draws`.
         while ((finished += speeds[bin]) < (u64)draws) --bin;
         const Real speed = from_bits<Real>((BitsOf<Real>)bin << SPEED_SHIFT);
         deadlines[blockIdx.x] = finishing_time(MARGIN, convert<f64>(speed));
@@ -143,15 +147,15 @@ KERNEL(BLOCK) find_deadlines(u64* deadlines, u64* counts, const u64* speeds, i64
     if (threadIdx.x == 0) counts[blockIdx.x] = 0;
 }
 
-// Lists the indices of counts[row] hopefuls, in any order, at the start of each row of runners[rows][length].
-KERNEL(BLOCK) list_hopefuls(Runner* runners, u64* counts, const u64* deadlines, const IN* weights, i64 length,
+// Lists the indices of counts[row] candidates, in any order, at the start of each row of runners[rows][length].
+KERNEL(BLOCK) list_candidates(Runner* runners, u64* counts, const u64* deadlines, const IN* weights, i64 length,
                             i64 segments, i64 segment_length, u64 first_row, STREAM_PARAMETERS) {
     const Segment segment(length, segments, segment_length);
     const Row row(weights, length, segment.row, first_row);
     const Real cutoff = cutoff_for(deadlines[segment.row]);
     runners += segment.row * length;
     scan_segment(row, segment, Stream(STREAM_ARGUMENTS), [&](i64 start, const auto& values, const auto& high) {
-        Mask listed = hopefuls(values, high, cutoff);
+        Mask listed = candidates(values, high, cutoff);
         if (start + RUN > segment.end) listed &= ((Mask)1 << greater<i64>(segment.end - start, 0)) - 1;
         if (!__ballot_sync(ALL_LANES, listed != 0)) return;
         // One atomic for the warp.

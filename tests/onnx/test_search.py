@@ -114,8 +114,8 @@ def test_a_trial_predicts_the_file(out, options):
 
 
 def test_the_number_of_trials_is_bounded_and_their_data_too(out, monkeypatch):
-    runs, run = [], _trials.Switchboard.run
-    monkeypatch.setattr(_trials.Switchboard, "run", lambda *given: runs.append(len(given[1]["x"])) or run(*given))
+    runs, run = [], _trials.TrialModel.run
+    monkeypatch.setattr(_trials.TrialModel, "run", lambda *given: runs.append(len(given[1]["x"])) or run(*given))
     # Enough for ten rows in a trial of one node.
     monkeypatch.setattr(_search, "_NODE_WORK", 10.5 * 33 * 16 * 32)
     monkeypatch.setattr(_search, "_WHOLE_WORK", 0)

@@ -101,7 +101,8 @@ def _compiled(specs: tuple[Spec, ...], arrays: Arrays) -> list[Any]:
 def apply_eagerly(call: Call, device: Any) -> list[Any]:
     """This waits until the launches are queued, and not for their end. An error keeps its type."""
     describe(call, spec_of)
-    narrows, done = not (jax.config.jax_enable_x64 or call.op.exact), Future[None]()
+    narrows = not (jax.config.jax_enable_x64 or call.op.exact)
+    done = Future[None]()
     arrays = {name: array for name, array in call.arrays.items() if isinstance(array, jax.Array)}
     fill, specs = filler(call, arrays, narrows)
     with _turn, jax.enable_x64(True), jax.ensure_compile_time_eval(), jax.default_device(device):

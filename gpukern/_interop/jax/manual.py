@@ -19,9 +19,12 @@ def require_noise_by_shard(call: Call) -> None:
     for axis in mesh.manual_axes:
         if mesh.shape[axis] == 1 or any(axis in _varying(key) for key in keys):
             continue
-        # With check_vma=False, JAX does not say what differs, and only a key that is not traced is surely shared.
-        is_tracked = axis in _varying(jax.lax.axis_index(axis))
-        if any(axis in _varying(array) for array in traced.values()) if is_tracked else traced and not keys:
+        if axis in _varying(jax.lax.axis_index(axis)):
+            repeats_noise = any(axis in _varying(array) for array in traced.values())
+        else:
+            # With check_vma=False, JAX does not say what differs, and only a key that is not traced is surely shared.
+            repeats_noise = bool(traced) and not keys
+        if repeats_noise:
             raise ValueError(
                 f"within shard_map, every shard along {axis!r} would get the same noise for its own data: give each "
                 f"a key, such as jax.random.fold_in(key, jax.lax.axis_index({axis!r})), or call outside shard_map"

@@ -69,7 +69,8 @@ def as_cupy(name: str, array: Any) -> Any:
 
 def put(values: np.ndarray, device: Any, exact: bool) -> Any:
     """With `exact` the values are not narrowed."""
-    wide, values = exact or jax.config.jax_enable_x64, np.asarray(values)
+    wide = exact or jax.config.jax_enable_x64
+    values = np.asarray(values)
     if not wide:
         require_int32(values)
     with jax.enable_x64(wide), jax.ensure_compile_time_eval():

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..._core.arguments import Shape
 from ..._core.operation import Call, describe
-from ..._core.splits import Along, Axes, Split
+from ..._core.splits import NEVER_CUT, Along, Axes, Split
 from ...backends import HOST
 from ..cache import execute
 from ..kinds import Listed
@@ -38,6 +38,11 @@ def apply(call: Call, arrays: Sequence[Any], apply_anywhere: Apply) -> list[Any]
     return [narrowed(result) for result in results]
 
 
+def _cuts_evenly(split: Split, axis: int, shards: int) -> bool:
+    multiple = split.multiples[axis]
+    return multiple != NEVER_CUT and split.shape[axis] % (multiple * shards) == 0
+
+
 def _cuts(call: Call, split: Split, mesh: Any) -> Cuts:
     """Those of the first array that is cut, where the split allows them."""
     cuts: Cuts = [()] * len(split.shape)
@@ -46,16 +51,15 @@ def _cuts(call: Call, split: Split, mesh: Any) -> Cuts:
         if not any(cuts) and isinstance(sharding, NamedSharding) and sharding.mesh == mesh:
             for along, entry in zip(axes, sharding.spec, strict=False):
                 names = (entry,) if isinstance(entry, str) else tuple(entry or ())
-                step = along and split.multiples[along.axis] * math.prod(mesh.shape[name] for name in names)
-                if along and step and split.shape[along.axis] % step == 0:
+                if along and _cuts_evenly(split, along.axis, math.prod(mesh.shape[name] for name in names)):
                     cuts[along.axis] = names
     return cuts
 
 
 def _sharding(mesh: Any, cuts: Cuts, axes: Axes, first: Sequence[Any] = ()) -> Any:
-    return NamedSharding(
-        mesh, PartitionSpec(*first, *[(cuts[along.axis] or None) if along else None for along in axes])
-    )
+    """That of an array with these `axes`, after any leading axes whose mesh axes are `first`."""
+    mesh_axes = [cuts[along.axis] if along else () for along in axes]
+    return NamedSharding(mesh, PartitionSpec(*first, *[names or None for names in mesh_axes]))
 
 
 def _shards(array: Any, sharding: Any) -> dict[Any, Any]:
@@ -65,10 +69,6 @@ def _shards(array: Any, sharding: Any) -> dict[Any, Any]:
 
 def _whole(shape: Shape, sharding: Any, parts: Sequence[Any]) -> Any:
     return jax.make_array_from_single_device_arrays(shape, sharding, list(parts))
-
-
-def _on_host(call: Call) -> list[Any]:
-    return execute(call, device=HOST)
 
 
 def _on_mesh(call: Call, mesh: Any, apply_anywhere: Apply) -> list[Any]:
@@ -84,18 +84,19 @@ def _on_mesh(call: Call, mesh: Any, apply_anywhere: Apply) -> list[Any]:
         for name, array in call.arrays.items()
         if isinstance(array, jax.Array | np.ndarray)
     }
-    boxes = _sharding(mesh, cuts, tuple(map(Along, range(len(split.shape))))).addressable_devices_indices_map(
-        split.shape
-    )
+    every_axis = tuple(map(Along, range(len(split.shape))))
+    boxes = _sharding(mesh, cuts, every_axis).addressable_devices_indices_map(split.shape)
     pieces = []
     for device, box in boxes.items():
         ranges = [range(length)[piece] for length, piece in zip(split.shape, box, strict=True)]
         arrays = call.arrays | {name: own[device] for name, own in shards.items()}
         piece = call.cut(split.shape, tuple(own.start for own in ranges), tuple(map(len, ranges)), arrays)
         # With only a key on the mesh there are no shards, and the piece has no JAX array.
-        pieces.append([jax.device_put(result, device) for result in (apply_anywhere if shards else _on_host)(piece)])
+        results = apply_anywhere(piece) if shards else execute(piece, device=HOST)
+        pieces.append([jax.device_put(result, device) for result in results])
     if split.merge and reducing:
-        count, stacks = math.prod(mesh.shape[name] for name in reducing), []
+        count = math.prod(mesh.shape[name] for name in reducing)
+        stacks = []
         for parts, spec, axes in zip(zip(*pieces, strict=True), specs, split.results, strict=True):
             stacked = _whole(
                 (count, *spec.shape), _sharding(mesh, cuts, axes, [reducing]), [part[None] for part in parts]

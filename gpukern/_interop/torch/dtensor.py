@@ -52,7 +52,7 @@ def one_key(rng: Rng, tensor: Any) -> Key:
 
 
 def _is_box(tensor: Any, mesh_axis: int) -> bool:
-    """Whether the shard is one stretch along this mesh axis. FSDP over tensor parallelism is, once both have cut."""
+    """Whether this mesh axis cuts contiguous shards. FSDP's strided ones are, once tensor parallelism has cut too."""
     placement, mesh = tensor.placements[mesh_axis], tensor.device_mesh
     if type(placement) is not StridedShard:
         return type(placement) is Shard
@@ -142,12 +142,13 @@ def _part(array: Any, axes: Axes, split: Split, cuts: Sequence[Any], corner: Sha
         return _local(array, _placements(cuts, axes))
     if not any(axes):
         return array
-    # A plain array is the same on every rank.
-    ends = [
-        (0, None) if not a else (split.stretch(a, corner[a.axis]), split.stretch(a, corner[a.axis] + shape[a.axis]))
-        for a in axes
-    ]
-    return array[tuple(slice(*pair) for pair in ends)]
+    # A plain array is the same on every rank, so each takes its own part.
+    box = [slice(None)] * len(axes)
+    for dim, along in enumerate(axes):
+        if along:
+            start, stop = corner[along.axis], corner[along.axis] + shape[along.axis]
+            box[dim] = slice(split.stretch(along, start), split.stretch(along, stop))
+    return array[tuple(box)]
 
 
 def _gathered(part: Any, axes: Axes, shape: Shape, split: Split, cuts: Sequence[Any], mesh: Any) -> Any:

@@ -68,9 +68,12 @@ def _rebuilt(flat: Any, leaves: Any = None) -> Any:
     tag, *parts = flat
     if tag == "leaf":
         return parts[0]
-    if tag in ("tensor", "ndarray", "length"):
-        leaf = leaves[parts[0]]
-        return leaf if tag == "tensor" else leaf.numpy() if tag == "ndarray" else leaf.shape[0]
+    if tag == "tensor":
+        return leaves[parts[0]]
+    if tag == "ndarray":
+        return leaves[parts[0]].numpy()
+    if tag == "length":
+        return leaves[parts[0]].shape[0]
     if tag == "Key":
         return Key(*_rebuilt(parts[0]))
     if tag == "record":
@@ -81,7 +84,9 @@ def _rebuilt(flat: Any, leaves: Any = None) -> Any:
         vars(options).update(fields)
         return options
     items = [_rebuilt(part, leaves) for part in parts]
-    return dict(items) if tag == "dict" else tuple(items) if tag == "tuple" else items
+    if tag == "dict":
+        return dict(items)
+    return tuple(items) if tag == "tuple" else items
 
 
 def _outline(flat: Any, leaves: list[Any], on_host: bool) -> Any:
@@ -106,9 +111,9 @@ def _without_symbolic_floats(flat: Any) -> Any:
 
 
 def _has_tensors(flat: Any) -> bool:
-    """A step on the host does not count."""
+    """Whether the call has a tensor to give its results a device. A key's step on the host does not count."""
     if flat[0] == "Key":
-        step = flat[1][2][1]
+        _, (_, _seed, (_, step), _name) = flat
         return isinstance(step, torch.Tensor) and not step.is_cpu
     return any(_has_tensors(part) if type(part) is tuple else isinstance(part, torch.Tensor) for part in flat[1:])
 

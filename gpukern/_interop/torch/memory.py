@@ -162,7 +162,8 @@ class _Tensors(Kind):
             raise TypeError(f"{name} must be on the CPU or a CUDA device, got a tensor on {device}")
         if device.type == "cuda":
             runtime.require_usable()
-        home, dtype = HOST if device.type == "cpu" else cuda_on(device.index), _dtype_of(name, dtype)
+        home = HOST if device.type == "cpu" else cuda_on(device.index)
+        dtype = _dtype_of(name, dtype)
         strides = tuple(stride * dtype.itemsize for stride in strides)
         return Layout(self, home, tuple(shape), dtype, strides, flaw != _MISALIGNED, True)
 
@@ -174,7 +175,8 @@ class _Tensors(Kind):
 
     def writing(self, run: Callable[..., list[Any]], written: Sequence[Any]) -> Callable[..., list[Any]]:
         """The call goes past PyTorch's dispatcher, so autograd must be told of the change."""
-        is_on_the_host, mark = written[0].layout.device is HOST, torch.autograd.graph.increment_version
+        is_on_the_host = written[0].layout.device is HOST
+        mark = torch.autograd.graph.increment_version
         tensors = finder(written)
 
         def run_and_mark(arrays: dict[str, Any], outs: Sequence[Any], *rest: Any) -> list[Any]:

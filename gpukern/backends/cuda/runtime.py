@@ -212,7 +212,8 @@ class CupyRuntime:
     def view(self, address: int, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None) -> Array:
         if 0 in shape:
             return self.empty(shape, dtype)
-        cuda, strides = self._cupy.cuda, strides or dense_strides(shape, dtype.itemsize)
+        cuda = self._cupy.cuda
+        strides = strides or dense_strides(shape, dtype.itemsize)
         start, end = extent(shape, strides, dtype.itemsize)
         memory = cuda.UnownedMemory(address + start, end - start, None, self.index)
         return self._cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, -start), strides)

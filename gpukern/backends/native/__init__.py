@@ -50,7 +50,8 @@ class CpuRuntime:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
     def launcher(self, launch: Launch, formats: Sequence[str]) -> Callable[..., None]:
-        run, pack = _launcher(launch.module, launch.kernel), struct.Struct("".join(formats)).pack
+        run = _launcher(launch.module, launch.kernel)
+        pack = struct.Struct("".join(formats)).pack
         blocks = launch.blocks
         worth_starting = min(blocks, 1 + launch.bytes_reached // _BYTES_FOR_A_THREAD)
         watch = launch.bytes_reached >= _BYTES_TO_WATCH

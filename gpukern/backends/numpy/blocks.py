@@ -118,7 +118,8 @@ def block_peaks(values: np.ndarray) -> np.ndarray:
 
 
 def block_scales(peaks: np.ndarray, format: BlockFormat, global_scale: np.ndarray, stochastic: bool) -> np.ndarray:
-    real, largest = peaks.dtype, np.array(ml_dtypes.finfo(format.element).max, peaks.dtype)
+    real = peaks.dtype
+    largest = np.array(ml_dtypes.finfo(format.element).max, peaks.dtype)
     if format.scale == E8M0:
         mantissa, carry = format_of(real).mantissa, exponent_carry(format, real, stochastic)
         exponents = ((bits(peaks) + carry) >> mantissa).astype(np.int32) - int(bits(largest) >> mantissa)
@@ -192,7 +193,8 @@ def quantize_blocks(
     origin: Origin,
 ) -> np.ndarray | None:
     """`origin` counts padded positions, line by line. Returns the global scale, if the format has one."""
-    used, layout = _global_scale(x, format, global_scale), lines_of(x.shape, format, origin)
+    used = _global_scale(x, format, global_scale)
+    layout = lines_of(x.shape, format, origin)
     for piece, elements, own_scales in _quantized(x, layout, format, used, stream, origin):
         packed = elements[..., ::2] | elements[..., 1::2] << 4 if format.element == E2M1 else elements
         all_codes = _by_block(codes, layout, format, _code_bytes(format))
@@ -211,7 +213,8 @@ def fake_quantize_blocks(
     origin: Origin,
 ) -> None:
     """`quantize_blocks`, and then `dequantize_blocks` into the dtype of x."""
-    used, layout = _global_scale(x, format, global_scale), lines_of(x.shape, format, origin)
+    used = _global_scale(x, format, global_scale)
+    layout = lines_of(x.shape, format, origin)
     for piece, elements, scales in _quantized(x, layout, format, used, stream, origin):
         _write(out, layout, piece, _dequantized(elements, scales, format, used, out.dtype))
 

@@ -72,7 +72,8 @@ class Tables:
     def write(self, tables: interface.Tables) -> None:
         """Its guides send each search through the whole tile."""
         assert self._running is not None
-        running, valid = self._running.reshape(*tables.tile_sums.shape, -1), self.valid[:, None]
+        running = self._running.reshape(*tables.tile_sums.shape, -1)
+        valid = self.valid[:, None]
         tables.running[..., : running.shape[2]], tables.running[..., running.shape[2] :] = running, running[..., -1:]
         tables.guides[...] = (tables.running.shape[2] - 1) << 16
         tables.tile_sums[...], tables.masses[..., 0] = self._tile_sums * valid, running[..., -1] * valid

@@ -83,7 +83,8 @@ class Poisson:
 class Binomial:
     def __init__(self, n: np.ndarray, p: np.ndarray) -> None:
         self.valid, self.flipped = (n >= 0) & (p >= 0) & (p <= 1), p > 0.5
-        self.n, self.p = np.where(self.valid, n, 0), np.where(self.valid, np.minimum(p, 1 - p), 0)
+        self.n = np.where(self.valid, n, 0)
+        self.p = np.where(self.valid, np.minimum(p, 1 - p), 0)
         self.mean, self.odds = self.n * self.p, self.p / (1 - self.p)
 
     def chance_of_none(self, at: np.ndarray) -> np.ndarray:
@@ -116,13 +117,18 @@ class Binomial:
 
 
 def _invert(law: Poisson | Binomial, at: np.ndarray, left: np.ndarray) -> np.ndarray:
-    counts, searching, chance = np.zeros(len(at), INT64), np.arange(len(at)), law.chance_of_none(at)
+    counts = np.zeros(len(at), INT64)
+    searching = np.arange(len(at))
+    chance = law.chance_of_none(at)
     for k in range(_INVERSION_STEPS):
         passed = left > chance
         counts[searching] += passed
         # Those that have stopped never pass again, so they are dropped only when that pays.
         if 2 * np.count_nonzero(passed) <= len(passed):
-            searching, at, left, chance = searching[passed], at[passed], left[passed], chance[passed]
+            searching = searching[passed]
+            at = at[passed]
+            left = left[passed]
+            chance = chance[passed]
             if not len(at):
                 break
         left, chance = (left - chance) * (k + 1), chance * law.growth(at, k)
@@ -147,7 +153,8 @@ def _draw(law: Poisson | Binomial, stream: Stream, positions: np.ndarray) -> np.
 @reference
 def sample_counts(out: np.ndarray, n: Operand | None, chance: Operand, stream: Stream, origin: Origin) -> None:
     """Binomial counts of `n` trials with this chance each; or with no `n`, Poisson counts with this mean."""
-    flat, law = out.reshape(-1), Poisson if n is None else Binomial
+    flat = out.reshape(-1)
+    law = Poisson if n is None else Binomial
     for piece, positions, inside in runs(origin, out.size, 1):
         parameters = read(0 if n is None else n, out.shape, piece, INT64), read(chance, out.shape, piece, FLOAT64)
         size = piece.stop - piece.start
@@ -171,7 +178,8 @@ def multinomial_counts(out: np.ndarray, n: Operand, weights: np.ndarray, stream:
     for batch in slices(rows, 2 * CHUNK // length):
         numbers = np.arange(batch.start, batch.stop)
         sums = convert(weights if len(weights) == 1 else weights[numbers % len(weights)], FLOAT64)
-        sums, levels = np.where(is_weight(sums), sums, np.nan), list[tuple[np.ndarray, np.ndarray]]()
+        sums = np.where(is_weight(sums), sums, np.nan)
+        levels = list[tuple[np.ndarray, np.ndarray]]()
         while not levels or sums.shape[1] > 1:
             left, right, sums = _halves(sums)
             levels.append((left, right))

@@ -65,7 +65,8 @@ def discretize(
     origin: Origin,
 ) -> np.ndarray:
     """Returns both scales. With no stream it rounds to nearest."""
-    gradient, hessian = Quantizer(maxima[0], bins // 2), Quantizer(maxima[1], 1 if constant_hessian else bins)
+    gradient = Quantizer(maxima[0], bins // 2)
+    hessian = Quantizer(maxima[1], 1 if constant_hessian else bins)
     for piece, groups, inside in runs(origin, gradients.size, 4):
         g_noise = words(stream, groups, 0).reshape(-1)[inside] if stream else None
         g = convert(gradients[piece], FLOAT64)
@@ -80,7 +81,9 @@ def discretize(
 
 @reference
 def histogram_bits(out: np.ndarray, rows: np.ndarray, bins: int) -> None:
-    flat, counts, widths = out.reshape(-1), rows.reshape(-1), np.array([8, 16, 32, -1], np.int8)
+    flat = out.reshape(-1)
+    counts = rows.reshape(-1)
+    widths = np.array([8, 16, 32, -1], np.int8)
     for piece in slices(flat.size):
         most = np.minimum(counts[piece].astype(np.uint64), 2**32) * bins
         flat[piece] = widths.take((most >= 2**8).view(np.int8) + (most >= 2**16) + (most >= 2**32))

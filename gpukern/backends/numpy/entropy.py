@@ -66,8 +66,10 @@ class _Search:
         bounds[0] += 1
         for done in range(0, self._levels - 1, _LANES):
             lanes = min(_LANES, self._levels - 1 - done)
-            sums, occupied = self._prefix.take(bounds[: lanes + 1]), self._nonzero_prefix.take(bounds[: lanes + 1])
-            sums, occupied = (sums[1:] - sums[:-1]).astype(FLOAT64, copy=False), occupied[1:] - occupied[:-1]
+            sums = self._prefix.take(bounds[: lanes + 1])
+            occupied = self._nonzero_prefix.take(bounds[: lanes + 1])
+            sums = (sums[1:] - sums[:-1]).astype(FLOAT64, copy=False)
+            occupied = occupied[1:] - occupied[:-1]
             # An empty group's mean is NaN. The logarithm works on bits and is finite there, so its term is 0.
             mean = sums / occupied
             mean -= r_loss
@@ -94,11 +96,15 @@ class _Search:
         width = 2 * radius + 1
         group = width // self._levels
         last_group = first + (self._levels - 1) * group
-        inner, p_first, p_last = self._occupied(first + 1, last), self._sum(0, first + 1), self._sum(last, self._bins)
-        first_occupied, last_occupied = self._occupied(first + 1, first + group), self._occupied(last_group, last + 1)
+        inner = self._occupied(first + 1, last)
+        p_first = self._sum(0, first + 1)
+        p_last = self._sum(last, self._bins)
+        first_occupied = self._occupied(first + 1, first + group)
+        last_occupied = self._occupied(last_group, last + 1)
         p_nonzero = inner + (p_first > 0) + (p_last > 0)
         r_nonzero = inner + ((p_first > 0) & (first_occupied > 0)) + ((p_last > 0) & (last_occupied > 0))
-        p_loss, r_loss = SMOOTHING * (width - p_nonzero) / p_nonzero, SMOOTHING * (width - r_nonzero) / r_nonzero
+        p_loss = SMOOTHING * (width - p_nonzero) / p_nonzero
+        r_loss = SMOOTHING * (width - r_nonzero) / r_nonzero
 
         sparse = p_loss > SERIES_LIMIT
         lanes = np.zeros((_LANES, len(radius)))
@@ -147,6 +153,8 @@ def entropy_search(counts: np.ndarray, edges: np.ndarray, levels: int, curve: bo
             continue
         values = divergences_at(prefix, levels, radii)
         candidates = convert(row_edges[-len(radii) :], FLOAT64)
-        chosen = slice(None) if curve else int(values.argmin()) if values.min() < np.inf else -1
+        # If every divergence is inf, the widest threshold is taken.
+        best = int(values.argmin()) if values.min() < np.inf else -1
+        chosen = slice(None) if curve else best
         thresholds[i], divergences[i] = candidates[chosen], values[chosen]
     return thresholds, divergences

@@ -19,10 +19,12 @@ def feature_histograms(
         chosen: slice | np.ndarray = piece
         if rows is not None:
             known = rows[piece].astype(np.uint64) < len(packed)
-            chosen, bad = rows[piece][known], bad or not known.all()
+            chosen = rows[piece][known]
+            bad = bad or not known.all()
         hessians, gradients = packed[chosen].T.astype(np.float64)
         fits = (hessians >= 0) & (hessians <= levels) & (np.abs(gradients) <= levels // 2)
-        both, bad = (gradients * 2**_HALF + hessians) * fits, bad or not fits.all()
+        both = (gradients * 2**_HALF + hessians) * fits
+        bad = bad or not fits.all()
         for some in slices(features, 64):
             columns = binned[chosen, some].T
             totals = np.array([np.bincount(column, both, 256) for column in columns]).astype(np.int64)

@@ -38,7 +38,8 @@ def _uniform(low: np.ndarray, high: np.ndarray) -> _Extent:
 def _truncated_normal(lower: np.ndarray, upper: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> _Extent:
     mode = np.minimum(np.maximum(lower, 0), upper)
     width = np.minimum(upper - lower, 1 / np.maximum(abs(mode), 1))
-    least, most = loc + np.maximum(lower, mode - 7) * scale, loc + np.minimum(upper, mode + 7) * scale
+    least = loc + np.maximum(lower, mode - 7) * scale
+    most = loc + np.minimum(upper, mode + 7) * scale
     return abs(loc + mode * scale), width * scale, np.maximum(abs(least), abs(most))
 
 

@@ -39,7 +39,8 @@ def _add_each(sums: np.ndarray, half: int, values: np.ndarray, leaf_index: np.nd
     for piece in slices(leaf_index.size, CHUNK // 4):
         leaf = leaf_index[piece].astype(np.int64)
         known = leaf.view(np.uint64) < len(sums)
-        x, first_words = convert(values[piece], wide(values.dtype)), (2 * leaf + half) * SUM_WORDS
+        x = convert(values[piece], wide(values.dtype))
+        first_words = (2 * leaf + half) * SUM_WORDS
         usable = known & np.isfinite(x)
         if not usable.all():
             bad = True

@@ -54,7 +54,8 @@ def thresholds(tally: Tally, cost: Cost, steps: int, share: float) -> np.ndarray
     It is NaN for a channel with no values, and where even the fine bins are too coarse.
     """
     layout, peaks = RowLayout.of_width(tally.counts.shape[1]), peaks_of(tally.extremes)
-    exponents, (least, most) = bin_exponents(tally.extremes, layout.bins), tally.extremes.T
+    exponents = bin_exponents(tally.extremes, layout.bins)
+    least, most = tally.extremes.T
     edges = np.array([_edge(row, layout, cost, steps, share) for row in tally.counts], np.float64)
     found = np.minimum(np.ldexp(edges, exponents), peaks)
     if cost != "entropy":

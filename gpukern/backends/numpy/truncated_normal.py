@@ -41,7 +41,8 @@ def _bounds(law: Law, lower: np.ndarray, upper: np.ndarray, loc: np.ndarray, sca
     narrow = np.where(straddles, width < 2.5, width * (near + far) < 2)
     spread = np.where(narrow, width, 2 / (capped + np.sqrt(capped * capped + 4)))
     normal, signed_scale = straddles & ~narrow, np.where(mirrored, -scale, scale)
-    limit, start = np.where(normal, far, width), np.where(normal, loc, loc + near * signed_scale)
+    limit = np.where(normal, far, width)
+    start = np.where(normal, loc, loc + near * signed_scale)
     reals = [convert(x, law.precision) for x in (near, limit, spread, start, signed_scale, first, last)]
     finite = np.isfinite(reals[3]) & np.isfinite(reals[4]) & (straddles | np.isfinite(reals[0]))
     return _Bounds((lower < upper) & (scale > 0) & (first <= last) & finite, straddles, narrow, *reals)
@@ -55,7 +56,8 @@ def _attempt(law: _Bounds, dtype: DType, z: np.ndarray, *words: np.ndarray) -> t
     real, accepted = z.dtype, (z >= law.a) & (z <= law.b)
     if not law.all_normal:
         wait = -log_uniform(words[0], real)
-        beyond, step = (wait - 1) * law.spread, np.where(law.narrow, unit_uniform(words[0], real), wait) * law.spread
+        beyond = (wait - 1) * law.spread
+        step = np.where(law.narrow, unit_uniform(words[0], real), wait) * law.spread
         other = law.a + step
         twice = np.where(law.narrow, np.where(law.straddles, other * other, step * (law.a + other)), beyond * beyond)
         passed = (log_uniform(words[1], real) * -2 > twice) & (law.narrow | (step <= law.b))

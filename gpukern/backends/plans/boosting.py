@@ -88,7 +88,8 @@ def discretize(
 
 @plan
 def histogram_bits(device: Device, out: Array, rows: Array, bins: int) -> None:
-    kernels, limits = module("boosting/histogram_bits", IN=rows.dtype), [(2**bits - 1) // bins for bits in (8, 16, 32)]
+    kernels = module("boosting/histogram_bits", IN=rows.dtype)
+    limits = [(2**bits - 1) // bins for bits in (8, 16, 32)]
     blocks = device.blocks_for(ceil_div(rows.size, 4 * device.groups))
     device.launch(kernels, "histogram_bits", blocks, out, rows, rows.size, *limits)
 
@@ -97,12 +98,14 @@ def histogram_bits(device: Device, out: Array, rows: Array, bins: int) -> None:
 def feature_histograms(
     device: Device, sums: Array, binned: Array, packed: Array, rows: Array | None, levels: int
 ) -> Array:
-    (n, features), count = binned.shape, packed.shape[0] if rows is None else rows.size
+    n, features = binned.shape
+    count = packed.shape[0] if rows is None else rows.size
     # Halves of 16 bits, unless they would hold so few rows that writing the sums out would cost more.
     most_rows = (2**16 - 1) // levels
     word, most_rows = (UINT32, most_rows) if most_rows >= 4 * FEATURE_LEAST_BLOCK_ROWS else (UINT64, 2**20)
     tile = min(128 // word.itemsize, max(4, power_of_two_from(features)))
-    tiles, wave = ceil_div(features, tile), FEATURE_BLOCKS_PER_MULTIPROCESSOR * device.runtime.multiprocessors
+    tiles = ceil_div(features, tile)
+    wave = FEATURE_BLOCKS_PER_MULTIPROCESSOR * device.runtime.multiprocessors
     # The blocks come in whole waves, so that the last is not half empty.
     waves = ceil_div(ceil_div(count, most_rows) * tiles, wave)
     row_parts = max(waves * wave // max(tiles, 1), 1)
@@ -121,7 +124,8 @@ def feature_histograms(
 def accumulate_leaves(device: Device, sums: Array, gradients: Array, hessians: Array, leaf_index: Array) -> Array:
     leaves, count = sums.shape[0], gradients.size
     real = np.promote_types(wide(gradients.dtype), wide(hessians.dtype))
-    piece_digits, counters = device.tuned[f"LEAF_PIECE_DIGITS_{8 * real.itemsize}"], 2 * leaves * _REACH[real]
+    piece_digits = device.tuned[f"LEAF_PIECE_DIGITS_{8 * real.itemsize}"]
+    counters = 2 * leaves * _REACH[real]
     counter_bytes = 4 if piece_digits == 1 else 8
     # A small table is always worth its cost, which spares compiling another kernel.
     worth_it = counters * counter_bytes <= SHARED_BYTES or counters <= LEAF_COUNTERS_PER_ROW * count

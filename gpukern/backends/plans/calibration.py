@@ -14,7 +14,8 @@ _MOMENTS, _CHUNK = 7, 32
 
 @plan
 def histogram(device: Device, x: Array, bins: int, low: float, high: float) -> tuple[Array, Array]:
-    counts, edges = device.memory.zeros((bins,), INT64), device.memory.empty((bins + 1,), FLOAT64)
+    counts = device.memory.zeros((bins,), INT64)
+    edges = device.memory.empty((bins + 1,), FLOAT64)
     density = derived(float, lambda low, high: bins / (high - low), low, high)
     margin = derived(float, estimate_margin, x.dtype, bins, low, high)
     shared = shared_if_fits(4 * (bins + device.tuned["SPARE_COUNTERS"]))
@@ -32,7 +33,10 @@ def histogram(device: Device, x: Array, bins: int, low: float, high: float) -> t
 def _table_words(bins: int, most_parts: int) -> int:
     """The size of Tables in entropy.cu, padded to keep each histogram's 16-byte aligned."""
     chunks = ceil_div(bins // 2 + 1, _CHUNK)
-    prefix, nonzero, within, before = 2 * (bins + 1), bins, _MOMENTS * _CHUNK * chunks, _MOMENTS * chunks
+    prefix = 2 * (bins + 1)
+    nonzero = bins
+    within = _MOMENTS * _CHUNK * chunks
+    before = _MOMENTS * chunks
     return 2 * ceil_div(prefix + nonzero + within + before + most_parts, 2)
 
 
@@ -43,7 +47,8 @@ def entropy_search(device: Device, counts: Array, edges: Array, levels: int, cur
     most_parts = device.tuned["ENTROPY_MOST_PARTS"]
     words = _table_words(bins, most_parts)
     shape = (histograms, candidates) if curve else (histograms,)
-    thresholds, divergences = device.memory.empty(shape, FLOAT64), device.memory.empty(shape, FLOAT64)
+    thresholds = device.memory.empty(shape, FLOAT64)
+    divergences = device.memory.empty(shape, FLOAT64)
     kernels = module("calibration/entropy", COUNT=counts.dtype, EDGE=edges.dtype)
     for batch in row_batches(histograms, 8 * (words + candidates)):
         count = batch.stop - batch.start

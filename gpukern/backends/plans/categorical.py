@@ -38,7 +38,8 @@ def draw_prepared(device: Device, out: Array, tables: Tables, stream: Stream, fi
 def draw_with_replacement(device: Device, out: Array, weights: Array, stream: Stream, first_row: int) -> None:
     (rows, length), draws = weights.shape, out.shape[1]
     tiles, width = tiles_of(length)
-    (kernels, team), keys = _kernels(device, weights.dtype, width), stream_arguments(stream)
+    kernels, team = _kernels(device, weights.dtype, width)
+    keys = stream_arguments(stream)
     # Without tables, a draw reads one tile of float32, and all the masses four times.
     rescan_bytes = draws * (4 * TILE + 4 * _MASS_BYTES * tiles)
     table_bytes = tuning.CATEGORICAL_TABLE_TRAFFIC * length

@@ -32,7 +32,9 @@ class Device(Computer):
         assert backend.runtime
         self.runtime: Runtime = backend.runtime
         self.memory, self.tuned = Recording(backend.runtime), backend.tuned
-        self.block, self.warp, self.groups = self.tuned["BLOCK"], self.tuned["WARP"], self.tuned["GROUPS"]
+        self.block = self.tuned["BLOCK"]
+        self.warp = self.tuned["WARP"]
+        self.groups = self.tuned["GROUPS"]
 
     def launch(
         self,

@@ -26,7 +26,8 @@ def dirichlet(
         return
     for batch in row_batches(rows, runs * run * precision.itemsize):
         count = batch.stop - batch.start
-        staged, totals = device.memory.empty((count, runs * run), precision), device.memory.zeros((count, 3), UINT64)
+        staged = device.memory.empty((count, runs * run), precision)
+        totals = device.memory.zeros((count, 3), UINT64)
         blocks = count * ceil_div(length, segment)
         args = (staged, totals, alpha, alpha.shape[0], length, batch.start, *position)
         device.launch(kernels, "dirichlet_draw", blocks, *args)

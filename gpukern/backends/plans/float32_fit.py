@@ -11,7 +11,8 @@ from .sources import module
 @plan
 def find_unfit(device: Device, name: str, parameters: Sequence[Operand], shape: tuple[int, ...]) -> None:
     types, operands = zip(*[operand(value, shape) for value in parameters], strict=True)
-    names, count = [f"operand{i}" for i in range(len(types))], math.prod(shape)
+    names = [f"operand{i}" for i in range(len(types))]
+    count = math.prod(shape)
     declarations = ", ".join(map(" ".join, zip(types, names, strict=True)))
     kernels = module("random/float32_fit", EXTENT=name, OPERANDS=declarations, NAMES=", ".join(names))
     device.first_bad(kernels, "find_unfit", count, 4, count, *operands)

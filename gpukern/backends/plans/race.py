@@ -69,11 +69,12 @@ class _Race:
     def draw_many(self) -> None:
         memory, segments = self.device.memory, _segments(self.device, self.rows, self.length)
         speeds = memory.zeros((self.rows, _SPEEDS), UINT64)
-        deadlines, counts = memory.empty((self.rows,), UINT64), memory.empty((self.rows,), UINT64)
+        deadlines = memory.empty((self.rows,), UINT64)
+        counts = memory.empty((self.rows,), UINT64)
         runners = memory.empty((self.rows, self.length, 2), UINT64)
         self.scan("count_speeds", segments, speeds)
         self.launch("race", "find_deadlines", self.rows, deadlines, counts, speeds, self.draws)
-        self.scan("list_hopefuls", segments, runners, counts, deadlines)
+        self.scan("list_candidates", segments, runners, counts, deadlines)
         self.merge_sort(runners, counts, min(2 * self.draws, self.length))
 
     def sort_short_rows(self, leaders: Array, width: int) -> None:

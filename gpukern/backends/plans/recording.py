@@ -186,7 +186,8 @@ class Recording:
         self.keep(args)
 
     def _packed(self, fields: Struct) -> str:
-        wrap, unknown = self._runtime.struct_of(len(fields)), [type(field) in (Slot, Number) for field in fields]
+        wrap = self._runtime.struct_of(len(fields))
+        unknown = [type(field) in (Slot, Number) for field in fields]
         if not any(unknown):
             return self.constant(wrap(struct.pack("".join(map(_format, fields)), *map(_word, fields))))
         # Zeros are padding, which costs nothing to pack.

@@ -44,7 +44,9 @@ def derived(kind: type, function: Callable[..., Any], *args: Any) -> Any:
 def number_kind(value: Any) -> type | None:
     """`int` or `float` for a number, known or not, and None for an array."""
     kind = type(value)
-    return value.kind if kind is Number else kind if kind in (int, float) else None
+    if kind is Number:
+        return value.kind
+    return kind if kind in (int, float) else None
 
 
 class Struct(tuple[Any, ...]):
@@ -59,6 +61,7 @@ class Buffer:
     is_aligned: bool = True
     # The bytes to allocate, or None if the caller brings them.
     size: int | None = None
+    # The last line of the recording that needs it. None if none does, and then it is not allocated.
     last_line: int | None = None
 
 
@@ -77,7 +80,11 @@ class Slot:
         on_host: str | None = None,
     ) -> None:
         """For a list, the variable `on_host` has the same values as a NumPy array."""
-        self.buffer, self.shape, self.dtype, self.offset, self.on_host = buffer, shape, dtype, offset, on_host
+        self.buffer = buffer
+        self.shape = shape
+        self.dtype = dtype
+        self.offset = offset
+        self.on_host = on_host
         self.ndim, self.size, self.itemsize = len(shape), math.prod(shape), dtype.itemsize
         self.nbytes = self.size * self.itemsize
         self.strides = dense_strides(shape, self.itemsize) if strides is None else strides
@@ -114,5 +121,6 @@ class Slot:
             if isinstance(chosen, range):
                 kept.append((len(chosen), stride * chosen.step))
             offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
-        shape, strides = (tuple(axis[field] for axis in kept + axes) for field in (0, 1))
+        shape = tuple(length for length, _ in kept + axes)
+        strides = tuple(stride for _, stride in kept + axes)
         return Slot(self.buffer, shape, self.dtype, strides, offset)

@@ -46,7 +46,8 @@ def tally(device: Device, x: Array, bins: int) -> Tally:
 def merge_tallies(device: Device, tally: Tally | None, parts: Tally) -> Tally:
     (segments, channels, width), fresh = parts.counts.shape, int(tally is None)
     tally = tally or Tally(device.memory.zeros((channels, width), INT64), device.memory.empty((channels, 2), FLOAT64))
-    kernels, bins = module("calibration/tally_merge", PART=parts.counts.dtype), RowLayout.of_width(width).bins
+    kernels = module("calibration/tally_merge", PART=parts.counts.dtype)
+    bins = RowLayout.of_width(width).bins
     device.launch(kernels, "widen", channels, *tally, parts.extremes, segments, bins, fresh)
     device.launch(kernels, "add_parts", segments * channels, *tally, *parts, channels, bins)
     return tally
@@ -64,7 +65,9 @@ def thresholds(device: Device, tally: Tally, cost: Cost, steps: int, share: floa
 
 def _search(device: Device, result: Array, tally: Tally, cost: Cost, steps: int, share: float) -> None:
     count, layout = tally.counts.shape[0], RowLayout.of_width(tally.counts.shape[1])
-    kernels, fine_kernels, bins = module("calibration/thresholds"), module("calibration/tally_fine"), layout.bins
+    kernels = module("calibration/thresholds")
+    fine_kernels = module("calibration/tally_fine")
+    bins = layout.bins
     tails, empty = device.memory.empty((count, bins + 1, 2), FLOAT64), device.memory.empty
     costs: Array = NULL
     halvings: Array = NULL
