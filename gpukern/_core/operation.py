@@ -87,6 +87,9 @@ class Op:
     # Scales and thresholds, which no gradient passes: inputs by name, and results by place.
     constant_inputs: tuple[str, ...] = ()
     constant_results: tuple[int, ...] = ()
+    # Its integer results stand for floats, which another operation gives back. No cotangent can come back through
+    # integers, so it refuses to be differentiated at once.
+    encodes_floats: bool = False
     # Whether `out` may be an input itself.
     in_place: bool = True
     # Its results feed other operations, so they keep 64 bits where a library would narrow them.

@@ -124,6 +124,11 @@ def base_of(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
 
 
+def version_of(tensor: Any) -> int:
+    """It grows with each write to the tensor, or to a view of it."""
+    return tensor._version
+
+
 def torch_recomputation() -> int | None:
     """If activation checkpointing is running a forward pass again, the number of the backward pass that asked."""
     torch = sys.modules.get("torch._C")
@@ -179,6 +184,11 @@ def is_from_state_dict(mapping: object) -> bool:
 
 
 # --- Kernels
+
+
+def is_all_true(flags: Any) -> Any:
+    """Unlike `all`, its answer can be branched on under vmap. `torch.distributions` validates with it."""
+    return flags._is_all_true()
 
 
 def standard_gamma(shapes: Any) -> Any:

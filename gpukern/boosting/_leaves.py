@@ -72,7 +72,9 @@ def _add(words: Array, other: Array) -> Array:
 
 
 _ROWS, _WORDS = {"gradients": ARRAY, "hessians": ARRAY, "leaf_index": Input(INTEGERS)}, Input(INTEGERS)
-LEAF_SUMS = Op("leaf_sums", _ROWS, _infer_sums, _run_sums, Reduce(*_ROWS, merge=add_parts), exact=True)
+LEAF_SUMS = Op(
+    "leaf_sums", _ROWS, _infer_sums, _run_sums, Reduce(*_ROWS, merge=add_parts), encodes_floats=True, exact=True
+)
 LEAF_OUTPUTS = Op(
     "leaf_outputs",
     _ROWS,

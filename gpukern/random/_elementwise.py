@@ -289,11 +289,3 @@ def beta(
     """
     parameters = {"a": a, "b": b}
     return _sample_floats(BETA, "Beta", parameters, size, dtype, rng, offset, full_shape, out, check, differentiable)
-
-
-@traceable
-def beta_to_be_lowered(a: Any, b: Any, size: Size, *, dtype: Any, **call: Any) -> Array:
-    """`beta`, with the gradient for a caller that lowers each draw of 1 to the number below."""
-    parameters = {"a": a, "b": b}
-    static = law_options("Beta", size, None, float_dtypes(dtype, None, parameters)) | {"floored": True}
-    return apply(BETA, parameters, static, stream=(BETA.name,), **call)[0]

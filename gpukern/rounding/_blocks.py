@@ -155,7 +155,6 @@ QUANTIZE_BLOCKS = Op(
     _split_quantize,
     _check_global_scale,
     _check_number,
-    constant_inputs=("global_scale",),
     constant_results=(1, 2),
 )
 GLOBAL_SCALE = Op(

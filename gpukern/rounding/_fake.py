@@ -83,7 +83,7 @@ FAKE_QUANTIZE = Op(
     QUANTIZE.check_numbers,
     gradient=_masked_gradient,
     keep=_keep_mask,
-    constant_inputs=QUANTIZE.constant_inputs,
+    constant_inputs=("scale", "zero_point"),
 )
 
 
@@ -127,7 +127,7 @@ FAKE_QUANTIZE_BLOCKS = Op(
     QUANTIZE_BLOCKS.check_numbers,
     gradient=_blocks_gradient,
     keep=nothing,
-    constant_inputs=QUANTIZE_BLOCKS.constant_inputs,
+    constant_inputs=("global_scale",),
 )
 
 

@@ -142,14 +142,7 @@ def _run_quantize(backend: Computer, results: list[Array], args: Args, stream: S
 
 
 QUANTIZE = Op(
-    "quantize",
-    {"x": ARRAY} | _PARAMETERS,
-    _infer_quantize,
-    _run_quantize,
-    _split,
-    _check_quantize,
-    _check_numbers,
-    constant_inputs=tuple(_PARAMETERS),
+    "quantize", {"x": ARRAY} | _PARAMETERS, _infer_quantize, _run_quantize, _split, _check_quantize, _check_numbers
 )
 
 

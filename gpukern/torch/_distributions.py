@@ -5,13 +5,62 @@ from typing import Any, Self
 
 import torch
 
-from .. import random
 from .._core.keys import Key, Rng
-from ..random._elementwise import beta_to_be_lowered
+from .._core.torch_private import is_all_true
+from .._interop import apply, traceable
+from ..random._dirichlet import DIRICHLET
+from ..random._elementwise import BETA, GAMMA
+from ..random._gradients import LEAST_FLOAT16_SHARE, floor_is_harmless
+from ..random._laws import float_dtypes, law_options
+from ._clamped import twins_of, with_true_gradients
+
+# Brings the least float32 or float64 rate to where its reciprocal is finite.
+_RATE_SHIFT = 2.0**60
+
+
+@traceable
+def _floored_draws(law: Any, parameters: dict[str, Any], size: tuple[int, ...], *, dtype: Any, rng: Rng) -> Any:
+    """The draws of `gk.random`, with the gradient that a logarithm of a clamped one needs.
+
+    They are unchecked, since `validate_args` has decided whether to wait for the device.
+    """
+    static = float_dtypes(dtype, None, parameters) | {"floored": True}
+    if law in ("Dirichlet", "LogDirichlet"):
+        op, static = DIRICHLET, static | {"size": size, "log": law == "LogDirichlet"}
+    else:
+        op, static = BETA if law == "Beta" else GAMMA, law_options(law, size, None, static)
+    return apply(op, parameters, static, rng=rng, stream=(op.name,), check=False, differentiable=True)[0]
+
+
+def _wide(tensor: Any) -> Any:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _least_share(dtype: Any) -> float:
+    return LEAST_FLOAT16_SHARE if dtype == torch.float16 else float(torch.finfo(dtype).tiny)
+
+
+def _last_place(dtype: Any) -> float:
+    """The gap between 1 and the number below."""
+    return float(torch.finfo(dtype).eps) / 2
+
+
+def _refuse_clamped(distance: Any, floor: float, concentration: Any, mean: Any, log_rsample: str) -> None:
+    """`distance` and `mean` are from the end of the support, to which no draw comes nearer than `floor`.
+
+    At a concentration of 1 the density does not depend on how far a draw was moved. Above 1 few draws are moved, and
+    not far, unless the whole law lies by the floor.
+    """
+    matters = (concentration < 1) | ((concentration > 1) & (mean < 16 * floor))
+    if not is_all_true(~((distance == floor) & matters)):
+        raise ValueError(
+            "a value is a draw that was clamped to fit its dtype, so its log_prob would be far from the true draw's: "
+            f"use entropy or kl_divergence, or work from {log_rsample}"
+        )
 
 
 def _options(rng: Rng, *parameters: Any) -> dict[str, Any]:
-    """For one draw. It is unchecked, since `validate_args` has decided whether to wait for the device."""
+    """For one draw."""
     dtype = torch.promote_types(parameters[0].dtype, parameters[-1].dtype)
     # DTensors take the first rank's key, where a step drawn here would be each rank's own.
     if rng is None and not hasattr(parameters[0], "placements"):
@@ -21,7 +70,7 @@ def _options(rng: Rng, *parameters: Any) -> dict[str, Any]:
         for parameter in parameters:
             step = step + parameter.new_zeros((), dtype=step.dtype)
         rng = Key(0, step)
-    return {"rng": rng, "dtype": dtype, "check": False, "differentiable": True}
+    return {"rng": rng, "dtype": dtype}
 
 
 class Gamma(torch.distributions.Gamma):  # type: ignore[misc]
@@ -47,23 +96,40 @@ class Gamma(torch.distributions.Gamma):  # type: ignore[misc]
         return expanded
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
-        return self._draw(sample_shape, log=False)
+        draws, rate, shift = self._draw("Gamma", sample_shape)
+        dtype, floor = draws.dtype, torch.finfo(draws.dtype).tiny
+        is_raised = draws <= floor
+        draws = (draws.to(rate.dtype) * torch.where(is_raised, 1, shift) * (rate.detach() / rate)).to(dtype)
+        if dtype != torch.float16 or not draws.requires_grad:
+            return draws
+        return with_true_gradients(draws, is_raised & ~floor_is_harmless(floor, _wide(self.concentration), 1 / rate))
 
     def log_rsample(self, sample_shape: Sequence[int] = ()) -> Any:
         """The logarithms of draws, which stay right where the draws themselves underflow."""
-        return self._draw(sample_shape, log=True)
+        logs, rate, shift = self._draw("LogGamma", sample_shape)
+        return (logs.to(rate.dtype) + (shift.log() - (rate.log() - rate.detach().log()))).to(logs.dtype)
 
-    def _draw(self, sample_shape: Sequence[int], log: bool) -> Any:
-        scale = self.rate.to(torch.promote_types(self.rate.dtype, torch.float32)).reciprocal()
+    def _draw(self, law: str, sample_shape: Sequence[int]) -> tuple[Any, Any, Any]:
+        """Draws at a constant `rate` x `shift`. The reciprocal of a tiny rate overflows, and its gradient sooner."""
+        rate = _wide(self.rate)
+        shift = torch.where(rate.detach().reciprocal().isinf(), _RATE_SHIFT, 1).to(rate.dtype)
+        parameters = {"shape": self.concentration, "scale": (rate.detach() * shift).reciprocal()}
         size, options = tuple(self._extended_shape(sample_shape)), _options(self.rng, self.concentration, self.rate)
-        return random.gamma(self.concentration, scale, size, log=log, **options)
+        return _floored_draws(law, parameters, size, **options), rate, shift
+
+    def log_prob(self, value: Any) -> Any:
+        """With `validate_args`, it refuses a draw that underflowed."""
+        density = super().log_prob(value)
+        if self._validate_args and torch.is_tensor(value) and value.is_floating_point():
+            _refuse_clamped(value, torch.finfo(value.dtype).tiny, self.concentration, self.mean, "log_rsample")
+        return density
 
 
 class Beta(torch.distributions.Beta):  # type: ignore[misc]
     """`torch.distributions.Beta` with the draws of `gk.random.beta`. `rng` is as in `Gamma`.
 
-    As in PyTorch, a draw that rounds to 1 is lowered to the number below. In float32 and float64 the gradient of
-    ln(1 - x) is still that of the true draw.
+    As in PyTorch, a draw that rounds to 1 is lowered to the number below. The gradients of x and of ln(1 - x) are
+    still those of the true draw.
 
     >>> import torch
     >>> b = torch.tensor(0.01, requires_grad=True)
@@ -85,9 +151,25 @@ class Beta(torch.distributions.Beta):  # type: ignore[misc]
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
         a, b, size = self.concentration1, self.concentration0, tuple(self._extended_shape(sample_shape))
-        draws = beta_to_be_lowered(a, b, size, **_options(self.rng, a))
+        draws = _floored_draws("Beta", {"a": a, "b": b}, size, **_options(self.rng, a))
+        floor, gap, is_lowered = _least_share(draws.dtype), _last_place(draws.dtype), draws == 1
         # Unlike a clamp, this passes the gradient on.
-        return draws - (draws == 1).to(draws.dtype) * (torch.finfo(draws.dtype).eps / 2)
+        draws = draws - is_lowered.to(draws.dtype) * gap
+        if not draws.requires_grad:
+            return draws
+        a, b = _wide(a), _wide(b)
+        too_low = (draws <= floor) & ~floor_is_harmless(floor, a, b / (a + b) ** 2)
+        return with_true_gradients(draws, too_low, is_lowered & ~floor_is_harmless(gap, b, a / (a + b) ** 2))
+
+    def log_prob(self, value: Any) -> Any:
+        """With `validate_args`, it refuses a draw that underflowed or was lowered from 1."""
+        density = super().log_prob(twins_of(value).get("x / (1 - x)", value))
+        if self._validate_args and value.is_floating_point():
+            logs = "the log_rsample of a Dirichlet of two, which gives ln x and ln(1 - x)"
+            a, b = self.concentration1, self.concentration0
+            _refuse_clamped(value, _least_share(value.dtype), a, a / (a + b), logs)
+            _refuse_clamped(1 - value, _last_place(value.dtype), b, b / (a + b), logs)
+        return density
 
 
 class Dirichlet(torch.distributions.Dirichlet):  # type: ignore[misc]
@@ -109,12 +191,24 @@ class Dirichlet(torch.distributions.Dirichlet):  # type: ignore[misc]
         return expanded
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
-        return self._draw(sample_shape, log=False)
+        draws, floor = self._draw("Dirichlet", sample_shape), LEAST_FLOAT16_SHARE
+        if draws.dtype != torch.float16 or not draws.requires_grad:
+            return draws
+        alpha = _wide(self.concentration)
+        is_harmless = floor_is_harmless(floor, alpha, 1 / alpha.sum(-1, keepdim=True))
+        return with_true_gradients(draws, (draws <= floor) & ~is_harmless)
 
     def log_rsample(self, sample_shape: Sequence[int] = ()) -> Any:
         """The logarithms of draws, which stay right where the shares themselves underflow."""
-        return self._draw(sample_shape, log=True)
+        return self._draw("LogDirichlet", sample_shape)
 
-    def _draw(self, sample_shape: Sequence[int], log: bool) -> Any:
+    def _draw(self, law: str, sample_shape: Sequence[int]) -> Any:
         alpha = self.concentration
-        return random.dirichlet(alpha, tuple(sample_shape), log=log, **_options(self.rng, alpha))
+        return _floored_draws(law, {"alpha": alpha}, tuple(sample_shape), **_options(self.rng, alpha))
+
+    def log_prob(self, value: Any) -> Any:
+        """With `validate_args`, it refuses a draw with a share that underflowed."""
+        density = super().log_prob(value)
+        if self._validate_args and value.is_floating_point():
+            _refuse_clamped(value, _least_share(value.dtype), self.concentration, self.mean, "log_rsample")
+        return density

@@ -52,10 +52,39 @@ def test_it_is_pytorchs_distribution(name):
         FAMILIES[name](-SHAPES, validate_args=True)
 
 
-def test_every_draw_has_a_finite_density():
-    tiny = torch.full((2,), 1e-3)
-    for own in (gk.torch.Gamma(tiny, 1e3, rng=0), gk.torch.Beta(tiny, tiny, rng=0), gk.torch.Dirichlet(tiny, rng=0)):
-        assert own.log_prob(own.sample([100])).isfinite().all()
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "family", [*FAMILIES.values(), lambda b, **options: gk.torch.Beta(1.0, b, **options)], ids=[*FAMILIES, "lowered"]
+)
+def test_the_density_of_a_clamped_draw_is_refused(family, dtype):
+    tiny = torch.full((2,), 1e-3, dtype=dtype)
+    own = family(tiny, validate_args=True, rng=0)
+    with pytest.raises(ValueError, match=r"entropy or kl_divergence.*log_rsample"):
+        own.log_prob(own.rsample([100]))
+    assert family(tiny, validate_args=False).log_prob(own.sample([100])).isfinite().all()
+
+
+def test_a_value_that_is_as_likely_to_be_a_true_draw_keeps_its_density():
+    a, b, value = torch.tensor([5.0, 2.0, 1 - 2.0**-8]).bfloat16()
+    assert gk.torch.Beta(a, b).log_prob(value) == torch.distributions.Beta(a, b).log_prob(value)
+    with pytest.raises(ValueError, match="clamped"):
+        gk.torch.Beta(1000 * a, b).log_prob(value)
+
+
+@each_family
+def test_other_draws_estimate_the_entropy(family):
+    own = family(torch.tensor([0.9, 3.0]), validate_args=True, rng=0)
+    torch.testing.assert_close(-own.log_prob(own.rsample([20_000])).mean(0), own.entropy(), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("rate", [1e-40, 1e-25, 3.0, 1e25])
+def test_any_rate_has_its_logarithms_and_their_gradient(rate):
+    leaf = torch.tensor(rate, requires_grad=True)
+    logs = gk.torch.Gamma(1.0, leaf, rng=0).log_rsample([64])
+    expected = gk.torch.Gamma(1.0, 1.0, rng=0).log_rsample([64]) - leaf.double().log().float()
+    torch.testing.assert_close(logs, expected)
+    (logs.mean() / 1024).backward()
+    assert leaf.grad.item() == pytest.approx(-1 / 1024 / leaf.item(), rel=1e-5, abs=0)
 
 
 @each_family

@@ -94,6 +94,71 @@ def test_a_beta_that_is_lowered_from_1_keeps_the_gradient_of_its_complement():
     assert_mean_gradient(complement, [1, 0.01], [-trigamma(1.01), trigamma(0.01) - trigamma(1.01)])
 
 
+def mean_gradient(function, parameter, dtype, draws=10 * N):
+    # The loss is scaled so that float16 holds each cotangent and gradient.
+    scale = min(1, 10 * parameter) if dtype == torch.float16 else 1
+    return gradient(lambda p: function(p).float() * scale, np.full(draws, parameter), dtype).mean() / scale
+
+
+@pytest.mark.parametrize(("b", "dtype"), [(2**-14, torch.float32), (2**-6, torch.float16), (2**-4, torch.bfloat16)])
+def test_a_lowered_beta_has_the_gradients_of_x_and_of_both_logarithms(b, dtype):
+    def draws(b):
+        return gk.torch.Beta(1.0, b, rng=0).rsample()
+
+    count = 400_000 if b < 1e-3 else 2 * N
+    smooth = draws(leaf := torch.full((count,), b, dtype=dtype, requires_grad=True))
+    for function, expected in ((smooth, -1 / (1 + b) ** 2), (smooth.log(), -trigamma(1 + b))):
+        (found,) = torch.autograd.grad(function.sum(), leaf, retain_graph=True)
+        assert found.double().mean() == pytest.approx(expected, rel=0.5 if b < 1e-3 else 0.1)
+    for logs in (lambda x: (1 - x).log(), lambda x: torch.log1p(-x.float()[None]), lambda x: -x.logit()):
+        found = mean_gradient(lambda b, logs=logs: logs(draws(b)), b, dtype, N)
+        assert found == pytest.approx(trigamma(b), rel=0.05)
+
+
+@pytest.mark.parametrize("shape", [0.05, 2**-8])
+def test_a_float16_gamma_has_the_gradients_of_x_and_of_its_logarithm(shape):
+    def draws(shape):
+        return gk.torch.Gamma(shape, 1.0, rng=0).rsample()
+
+    def logs(shape):
+        return draws(shape).log()
+
+    assert mean_gradient(draws, shape, torch.float16) == pytest.approx(1, rel=0.15)
+    for function in (logs, torch.vmap(logs), torch.compile(logs, fullgraph=True, backend="aot_eager")):
+        assert mean_gradient(function, shape, torch.float16, N) == pytest.approx(trigamma(shape), rel=0.05)
+
+
+def test_a_draw_that_was_changed_in_place_has_its_new_logarithm():
+    def logs(shape):
+        return gk.torch.Gamma(shape, 1.0, rng=0).rsample().clamp_(min=2).log2()
+
+    shape = torch.full((9,), 1e-3, dtype=torch.float16, requires_grad=True)
+    for function in (logs, torch.compile(logs, fullgraph=True, backend="aot_eager")):
+        assert (function(shape) == 1).all()
+
+
+def test_clamped_draws_serve_as_any_tensor_does():
+    b = torch.full((64,), 1e-4, requires_grad=True)
+    draws = gk.torch.Beta(1.0, b, rng=0).rsample()
+    assert torch.equal(gamma(draws, rng=1, differentiable=True), gamma(draws.detach(), rng=1))
+    assert torch.equal(gk.rounding.fake_quantize(draws, "mxfp8"), gk.rounding.fake_quantize(draws.detach(), "mxfp8"))
+    assert type(draws.detach()) is type(draws + 1) is torch.Tensor
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_the_logarithm_of_a_float16_draw_that_underflows(name):
+    shape = 0.05 if name == "gamma" else 0.02
+
+    def logs(a):
+        options = {"dtype": "float16", "rng": 0, "differentiable": True}
+        if name == "dirichlet":
+            return dirichlet(torch.stack([a, torch.ones_like(a)], 1), **options)[:, 0].log() / 1024
+        return getattr(gk.random, name)(a, 1, **options).log() / 1024
+
+    expected = trigamma(shape) - (name != "gamma") * trigamma(shape + 1)
+    assert 1024 * gradient(logs, np.full(N, shape)).mean() == pytest.approx(expected, rel=0.05)
+
+
 @pytest.mark.against_reference
 @pytest.mark.parametrize("name", ["beta", "dirichlet"])
 def test_every_backend_gives_the_same_gradient(backend, name):

@@ -157,7 +157,18 @@ def test_scales_and_thresholds_are_constants():
 
     assert not scales(leaf()).requires_grad
     assert not jax.grad(lambda x: scales(x).sum())(X).any()
-    assert not jax.jvp(scales, (X,), (X,))[1].any()
+    assert not jax.jvp(lambda x: gk.calibration.calibrate(x, "max"), (X,), (X,))[1]
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8"])
+def test_jax_refuses_a_round_trip_through_blocks(format):
+    with pytest.raises(NotImplementedError, match="fake_quantize"):
+        jax.grad(lambda x: dequantize_blocks(quantize_blocks(x, format)).sum())(X)
+
+
+def test_sums_that_are_held_as_integers_are_refused_at_once():
+    with pytest.raises(NotImplementedError, match=r"gradients\.detach"):
+        gk.boosting.leaf_sums(leaf(X[0]), X[1], np.zeros(32, np.int32), 1)
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")

@@ -18,6 +18,7 @@ from tests.interop.frameworks import import_jax
     ("module", "name"),
     [
         ("torch", "_standard_gamma"),
+        ("torch._C", "DisableTorchFunctionSubclass"),
         ("torch._dynamo", "graph_break"),
         (torch_private.EVAL_FRAME_MODULE, "get_eval_frame_callback"),
         ("torch._subclasses.fake_tensor", torch_private.TRACED_TENSORS[0]),
@@ -100,6 +101,17 @@ def test_forward_ad_current_level():
     with torch.autograd.forward_ad.dual_level():
         assert torch_private.is_in_forward_mode()
     assert not torch_private.is_in_forward_mode()
+
+
+def test_version():
+    before = torch_private.version_of(whole := torch.zeros(3))
+    whole[1:].add_(1)
+    assert torch_private.version_of(whole) > before
+
+
+def test_is_all_true():
+    flags = torch.tensor([[True], [False]])
+    assert not torch.vmap(lambda own: own if torch_private.is_all_true(own) else own & False)(flags).any()
 
 
 def test_base():

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from ..._core.arguments import Shape
 from ..._core.derivatives import no_gradient, varying_results
 from ..._core.jax_private import is_under_vmap
-from ..._core.operation import KEY_STEP, Call, describe
+from ..._core.operation import KEY_STEP, Call, Op, describe
 from .. import batching
 from ..kinds import Listed
 from .buffers import Arrays, filled, filler
@@ -54,11 +54,16 @@ def apply(call: Call) -> list[Any]:
             return [narrowed(result) for result in results]
 
     varying = varying_results(call.op, specs)
-    if not varying:
+    # A scale that comes with codes stays traced, though its gradient is 0. So the call that decodes them can refuse.
+    has_coded_scale = bool(call.op.constant_results) and 0 not in call.op.constant_results
+    if not (varying or call.op.encodes_floats or has_coded_scale):
         return forward(arrays)
     scales = {name: jax.lax.stop_gradient(arrays[name]) for name in call.op.constant_inputs if name in arrays}
-    results = _differentiable(call, forward, varying)(arrays | scales)
-    return [result if i in varying else jax.lax.stop_gradient(result) for i, result in enumerate(results)]
+    return list(_differentiable(call, forward, varying)(arrays | scales))
+
+
+def _no_gradient(op: Op, name: str) -> NotImplementedError:
+    return NotImplementedError(no_gradient(op, name, f"jax.lax.stop_gradient({name})"))
 
 
 def _differentiable(call: Call, forward: Callable[[Arrays], list[Any]], varying: Sequence[int]) -> Any:
@@ -75,6 +80,8 @@ def _differentiable(call: Call, forward: Callable[[Arrays], list[Any]], varying:
             kept = op.keep(call.changed(arrays=call.arrays | arrays)) if op.keep else arrays
         floats = {name: own for name, own in arrays.items() if jax.numpy.issubdtype(own.dtype, jax.numpy.floating)}
         wanted = tuple((name, own.shape, own.dtype) for name, own in floats.items() if primals[name].perturbed)
+        if op.encodes_floats and wanted:
+            raise _no_gradient(op, wanted[0][0])
         # Numbers and lists stay in the call.
         kept = {name: own for name, own in kept.items() if hasattr(own, "shape") and type(own) is not Listed}
         return results, (_Inputs(tuple(arrays), wanted), kept, results if op.gradient and not op.keep else ())
@@ -90,7 +97,7 @@ def _differentiable(call: Call, forward: Callable[[Arrays], list[Any]], varying:
             found = op.gradient(call.changed(arrays=call.arrays | kept, wanted=wanted), results, given)
         for name, shape, dtype in inputs.wanted:
             if name not in found:
-                raise NotImplementedError(no_gradient(op, name, f"jax.lax.stop_gradient({name})"))
+                raise _no_gradient(op, name)
             gradients[name] = _summed_to(found[name], shape).astype(dtype)
         return (gradients,)
 

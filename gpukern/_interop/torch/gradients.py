@@ -71,6 +71,9 @@ def needs_gradient(call: Call) -> bool:
     op, out = call.op, call.out
     if not any(map(_is_tracked, (*call.arrays.values(), out))) or op.mutates:
         return False
+    if op.encodes_floats:
+        name = next(name for name, value in call.arrays.items() if _is_tracked(value))
+        raise NotImplementedError(no_gradient(op, name, f"{name}.detach()"))
     if not varying_results(op, describe(call, spec_of).results):
         return False
     if op.constant_inputs and torch.is_grad_enabled():
