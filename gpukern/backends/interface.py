@@ -17,7 +17,16 @@ Array: TypeAlias = Any
 # A number, or an array that broadcasts against the result.
 Operand: TypeAlias = Any
 LawName: TypeAlias = Literal[
-    "RawBits", "Integers", "ClosedIntegers", "Uniform", "Normal", "TruncatedNormal", "Gamma", "LogGamma", "Beta"
+    "RawBits",
+    "Integers",
+    "ClosedIntegers",
+    "Uniform",
+    "Normal",
+    "Exponential",
+    "TruncatedNormal",
+    "Gamma",
+    "LogGamma",
+    "Beta",
 ]
 Cost: TypeAlias = Literal["mse", "entropy"] | None
 

@@ -123,6 +123,15 @@ constexpr int DIRICHLET_SEGMENT = 4096;
 constexpr int GAMMA_QUEUE_BYTES = ON_CPU ? 0 : 24576;
 constexpr int DIRICHLET_QUEUE_BYTES = ON_CPU ? 0 : 6144;
 
+// random: the generator
+
+// The longest deck that one thread shuffles in turn. On a CPU that is far less work than tracing each card.
+constexpr int SHUFFLE_IN_TURN = ON_CPU ? 2147483647 : 16;
+// How many steps ahead such a thread asks for the card that it will swap.
+constexpr int SHUFFLE_STEPS_AHEAD = 32;
+// The rows of a multivariate normal that share each load of the factor.
+constexpr int CORRELATE_ROWS = ON_CPU ? 32 : 4;
+
 // init
 
 // What a thread writes at once: a GPU's widest store, or a few of a CPU's.

@@ -29,8 +29,14 @@ template <class Out, int EXCLUDED> struct IntegerLaw {
     // A span of 0 stands for 2^64.
     u64 least, span;
 
+    // The bounds of a u64 are unsigned, and both are included.
+    static DEVICE bool fit(i64 low, i64 high) {
+        if constexpr (Same<Out, u64>::VALUE) return (u64)low <= (u64)high;
+        else return (EXCLUDED ? low < high : low <= high) && low >= Range::LOWEST && high - EXCLUDED <= Range::HIGHEST;
+    }
+
     DEVICE IntegerLaw(i64 low, i64 high)
-        : valid((EXCLUDED ? low < high : low <= high) && low >= Range::LOWEST && high - EXCLUDED <= Range::HIGHEST),
+        : valid(fit(low, high)),
           least(valid ? low : -1),
           span(valid ? (u64)high - (u64)low + (1 - EXCLUDED) : 1) {}
 
@@ -101,6 +107,27 @@ template <class Out, class Real> struct Normal {
         for (int i = 0; i < RUN; ++i) {
             const Out value = convert<Out>(ieee_add(ieee_mul(normal[i], laws(i).scale), laws(i).loc));
             values[i] = laws(i).valid ? value : quiet_nan<Out>();
+        }
+        return values;
+    }
+};
+
+// The scale is not negative. An infinite one is valid: it is the wait for an event of rate 0.
+template <class Out, class Real> struct Exponential {
+    typedef Real Parameter;
+    bool valid;
+    Real scale;
+
+    DEVICE Exponential(Real scale) : valid(!is_nan(scale)), scale(scale) {}
+
+    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+        const auto words = stream.several<BitsOf<Real>, RUN>(group, 0);
+        Run<Out, RUN> values;
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+            // A uniform that rounded to 1 stands for the middle of those that do, so that no draw is 0.
+            const Real wait = greater(-log_uniform<Real>(words[i]), power_of_two<Real>(-3 - Format<Real>::MANTISSA));
+            values[i] = laws(i).valid ? convert<Out>(ieee_mul(wait, laws(i).scale)) : quiet_nan<Out>();
         }
         return values;
     }

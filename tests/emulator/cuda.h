@@ -51,6 +51,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 
 // Fibers never run at once, so plain updates are atomic.
 template <class T> T atomicAdd(T* at, T value) { const T old = *at; *at = old + value; return old; }
+template <class T> T atomicExch(T* at, T value) { const T old = *at; *at = value; return old; }
 template <class T> T atomicOr(T* at, T value) { const T old = *at; *at = old | value; return old; }
 template <class T> T atomicMin(T* at, T value) { const T old = *at; *at = value < old ? value : old; return old; }
 template <class T> T atomicMax(T* at, T value) { const T old = *at; *at = old < value ? value : old; return old; }

@@ -35,6 +35,7 @@ template <class T> T atomicAdd_block(T* at, T value) { return (*at += value) - v
 template <class T> void atomicMin_block(T* at, T value) { *at = value < *at ? value : *at; }
 template <class T> void atomicMax_block(T* at, T value) { *at = value > *at ? value : *at; }
 template <class T> T atomicAdd(T* at, T value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
+template <class T> T atomicExch(T* at, T value) { return __atomic_exchange_n(at, value, __ATOMIC_RELAXED); }
 template <class T> void atomicOr(T* at, T value) { __atomic_fetch_or(at, value, __ATOMIC_RELAXED); }
 template <class T> void atomicMax(T* at, T value) {
     T old = __atomic_load_n(at, __ATOMIC_RELAXED);

@@ -20,6 +20,7 @@ from . import (  # noqa: F401
     leaves,
     logits,
     logits_draws,
+    named,
     philox,
     race,
     rounding,

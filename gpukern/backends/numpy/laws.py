@@ -28,6 +28,8 @@ def _raw_bits(law: Law, stream: Stream, groups: np.ndarray, a: np.ndarray, b: np
 
 
 def _integers_valid(law: Law, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    if law.dtype == UINT64:
+        return bits(low) <= bits(high)
     limits = np.iinfo(np.int8 if law.dtype in FLOATS else law.dtype)
     ordered, last = (low <= high, high) if law.name == "ClosedIntegers" else (low < high, high - 1)
     return ordered & (low >= limits.min) & (last <= limits.max)
@@ -76,6 +78,13 @@ def _normal(law: Law, stream: Stream, groups: np.ndarray, loc: np.ndarray, scale
     values *= scale
     values += loc
     return convert(values, law.dtype)
+
+
+def _exponential(law: Law, stream: Stream, groups: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    logs = variates.log_uniform(four(stream, groups, 0, law.precision).reshape(-1), law.precision)
+    np.minimum(logs, -(2.0 ** (-3 - format_of(law.precision).mantissa)), out=logs)
+    logs *= -scale
+    return convert(logs, law.dtype)
 
 
 def _gamma(law: Law, stream: Stream, groups: np.ndarray, shape: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -128,6 +137,7 @@ _RULES: dict[LawName, _Rules] = {
     "ClosedIntegers": _Rules(INT64, _integers_valid, _integers),
     "Uniform": _Rules(FLOAT64, _uniform_valid, _uniform),
     "Normal": _Rules(None, lambda _, loc, scale: np.isfinite(loc) & is_weight(scale), _normal),
+    "Exponential": _Rules(None, lambda _, scale: ~np.isnan(scale), _exponential),
     "Gamma": _GAMMA,
     "LogGamma": _GAMMA,
     "Beta": _Rules(None, _beta_valid, _beta),
