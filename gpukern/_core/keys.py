@@ -174,6 +174,7 @@ class Generator:
 
     def __setstate__(self, state: Mapping[str, int]) -> None:
         vars(self).update(vars(self.from_state(state)))
+        _unseeded_generators.discard(self)
         if not self._is_seeded:
             self._mark_unseeded()
 

@@ -16,7 +16,7 @@ from .._core.operation import KEY_STEP, Call, Input, Op, Spec
 from .._core.shards import Offset
 from .._core.tracing import is_symbolic, torch_has_modes, torch_is_recording, torch_is_watching, torch_may_differentiate
 from ..backends import HOST, owner_of
-from ..backends.interface import Array
+from ..backends.interface import Array, Backend
 from . import cache, eager, kinds
 from .cache import PREPARED
 from .kinds import Listed, listed
@@ -62,19 +62,21 @@ def apply(
     out: Any = None,
     check: Any = True,
     differentiable: bool = False,
+    device: Backend | None = None,
 ) -> list[Any]:
     """The results of `op`, as the kind of array that came in. `arrays` has each of its inputs, and is consumed.
 
     `stream` names the random stream, and `differentiable` lets PyTorch's autograd follow the op's `gradient`. Without
-    it, a cotangent that reaches the result raises.
+    it, a cotangent that reaches the result raises. A call with no array runs on `device`, if one is given.
     """
     if type(rng) is Key and type(rng.step) is not int and stream is not None:
         arrays[KEY_STEP] = rng.step
     # Arguments that need an adapter, or must be converted or refused, have a signature that is never prepared.
-    if type(rng) in _PLAIN_RNGS and type(offset) is int and type(check) is bool:
+    if (type(rng) in _PLAIN_RNGS or isinstance(rng, Generator)) and type(offset) is int and type(check) is bool:
         outs = () if out is None else (out,)
         try:
-            prepared = PREPARED.get(signature_of(op, arrays, static, outs, stream is not None, check, full_shape))
+            draws = stream is not None
+            prepared = PREPARED.get(signature_of(op, arrays, static, outs, draws, check, full_shape, None, device))
         except TypeError:
             # A length that PyTorch is tracing has no hash.
             prepared = None
@@ -83,7 +85,8 @@ def apply(
         ):
             return prepared.run(arrays, outs, rng, stream, offset, full_shape)
     call = Call(op, arrays, static, rng, stream, offset, full_shape, out, arguments.flag("check", check))
-    return _adapter_of_call(call).apply(call, differentiable)
+    adapter = _adapter_of_call(call)
+    return cache.execute(call, device=device) if device and adapter is eager else adapter.apply(call, differentiable)
 
 
 def _adapter_of_call(call: Call) -> ModuleType:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import random, to_numpy
 from .._core.dtypes import BFLOAT16
+from . import _generator_calls
 from ._example_calls import EXAMPLES, KEY, Example, signed, values
 
 # A far offset at which every run of a kernel is whole, so that it moves in 16-byte accesses.
@@ -67,7 +68,7 @@ def cases() -> dict[str, Callable[[], Any]]:
     for example in EXAMPLES:
         if "offset" in example.options:
             found[f"{example.name}, aligned"] = functools.partial(example.run, offset=_ALIGNED)
-    return found | _other_paths({example.name: example for example in EXAMPLES})
+    return found | _other_paths({example.name: example for example in EXAMPLES}) | _generator_calls.calls()
 
 
 def digest(result: Any) -> str:

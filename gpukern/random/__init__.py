@@ -11,6 +11,7 @@ from ._categorical import Categorical, multinomial
 from ._counts import binomial, multinomial_counts, poisson
 from ._dirichlet import dirichlet
 from ._elementwise import beta, gamma, gamma_slopes, integers, normal, truncated_normal, uniform
+from ._generator import Generator, default_rng
 from ._log_probs import log_probs
 from ._logits import Sampled, sample_logits, sample_with_log_probs
 from ._philox import bits, philox4x32
@@ -18,10 +19,12 @@ from ._speculative import verify_draft
 
 __all__ = [
     "Categorical",
+    "Generator",
     "Sampled",
     "beta",
     "binomial",
     "bits",
+    "default_rng",
     "dirichlet",
     "gamma",
     "gamma_slopes",

@@ -69,11 +69,7 @@ def sampler(name: str, *parameters: str, kind: Input = OPERAND, **more: Any) -> 
 
     def check(backend: Computer, args: Args) -> None:
         law = law_of(args)
-        for name in getattr(args, "unread", "").split():
-            value = getattr(args, name)
-            if (position := backend.find_unfit("Number", (value,), value.shape)) is not None:
-                got = f"{name} is {element(value, position)}, beyond the normal range of float32"
-                raise ValueError(f'{got}, in which the draws are worked: pass dtype="float64", or float({name})')
+        require_unread_fit(backend, args)
         if shapes := [operand.shape for operand in law.parameters if hasattr(operand, "shape")]:
             _require_valid(backend, law, parameters, np.broadcast_shapes(*shapes), getattr(args, "by_default", False))
 
@@ -90,6 +86,15 @@ def sampler(name: str, *parameters: str, kind: Input = OPERAND, **more: Any) -> 
         backend.sample(results[0], law_of(args), stream, origin)
 
     return Op(name, dict.fromkeys(parameters, kind), infer, run, Elementwise(*parameters), check, check_numbers, **more)
+
+
+def require_unread_fit(backend: Computer, args: Args) -> None:
+    """For the parameters that `float_dtypes` left unread on their device."""
+    for name in getattr(args, "unread", "").split():
+        value = getattr(args, name)
+        if (position := backend.find_unfit("Number", (value,), value.shape)) is not None:
+            got = f"{name} is {element(value, position)}, beyond the normal range of float32"
+            raise ValueError(f'{got}, in which the draws are worked: pass dtype="float64", or float({name})')
 
 
 def law_shape(args: Args, parameters: tuple[str, ...]) -> Shape:

@@ -1,6 +1,6 @@
 // The generator's own element-wise laws: out[count] from law number `chosen` of the list LAWS. Laws share a kernel so
-// that they share its compilation. Also defined by the caller: OUT, the operands A, B and C, and ONE_LAW (1 if all three
-// are numbers).
+// that they share its compilation. Also defined by the caller: OUT, OPERAND_A to OPERAND_C, and ONE_LAW (1 if all
+// three are numbers).
 #include "random/named_counts.cuh"
 #include "random/named_floats.cuh"
 
@@ -19,7 +19,8 @@ template <class Out> DEVICE Out finished(Drawn drawn, Given given) {
 }
 
 // These laws are bound by arithmetic, so whole runs get no second copy of the loop, which would compile twice as long.
-KERNEL(BLOCK, FLOAT64_LAW_LEAST_BLOCKS) sample_named(OUT* out, i64 count, i64 chosen, A a, B b, C c, STREAM_PARAMETERS) {
+KERNEL(BLOCK, FLOAT64_LAW_LEAST_BLOCKS) sample_named(OUT* out, i64 count, i64 chosen, OPERAND_A a, OPERAND_B b,
+                                                     OPERAND_C c, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
 #pragma unroll 1
     for (const i64 run : thread_share(ceil_div(count, RUN))) {

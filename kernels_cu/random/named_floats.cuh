@@ -177,6 +177,25 @@ struct FisherF {
     }
 };
 
+// As laws.cuh's Beta, but a share may be subnormal or 0, as NumPy's is.
+struct BetaToZero {
+    static DEVICE auto draw(const Stream& stream, u64 group, const GivenRun<RUN>& given) {
+        const auto a = run_of([&](int i) { return clamped(given[i].a, 0x1p-1074, largest_value<f64>()); });
+        const auto b = run_of([&](int i) { return clamped(given[i].b, 0x1p-1074, largest_value<f64>()); });
+        const Gammas<f64, RUN> first(stream, group, a), second(stream, group, b, GAMMA_SLOTS);
+        const auto gap = [&](int i) { return shifted_boost(first.slack[i], a[i]) - shifted_boost(second.slack[i], b[i]); };
+        const bool are_boosted = any_in_run([&](int i) { return lesser(a[i], b[i]) < 1.0; });
+        const auto gaps = are_boosted ? run_of(gap) : Run<f64, RUN>{};
+        const auto root = roots_of(are_boosted, [&](int i) { return -absolute(gaps[i]); });
+        return run_of([&](int i) {
+            const f64 own_root = either(gaps[i] < 0.0, root[i], 1.0), other_root = either(gaps[i] < 0.0, 1.0, root[i]);
+            // Halved, so that the sum cannot overflow.
+            const f64 own = first.core[i] * 0.5 * own_root, other = second.core[i] * 0.5 * other_root * other_root;
+            return lesser(own / (own * own_root + other) * own_root, 1.0);
+        });
+    }
+};
+
 // By rejection.
 
 // 1 / FIRST - s / (FIRST + 2) + ..., up to 1 / 41.

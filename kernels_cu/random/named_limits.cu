@@ -1,5 +1,5 @@
 // Finds parameters that one of the generator's laws refuses, as backends/limits.py describes them. Defined by the
-// caller: the operands A, B and C.
+// caller: OPERAND_A to OPERAND_C.
 #include "common/access.cuh"
 
 constexpr int RUN = 4 * GROUPS;
@@ -19,7 +19,7 @@ DEVICE bool breaks(i64 relation, f64 a, f64 b, f64 c) {
 }
 
 // `status` starts at 0 and ends as count minus the first bad position.
-KERNEL(BLOCK) find_refused(u64* status, i64 count, A a, B b, C c, Limits limits) {
+KERNEL(BLOCK) find_refused(u64* status, i64 count, OPERAND_A a, OPERAND_B b, OPERAND_C c, Limits limits) {
     const auto is_outside = [&](int k, f64 x) {
         return (x < limits.of[k].low) | (x > limits.of[k].high) | (is_nan(x) & !limits.lets_nan);
     };

@@ -90,7 +90,10 @@ def urn_counts(out: np.ndarray, totals: np.ndarray, sample: int, stream: Stream)
     for level in reversed(range((length - 1).bit_length())):
         half = 2**level
         first = np.arange(0, length - half, 2 * half)
-        good, bad = totals[first + half] - totals[first], totals[np.minimum(first + 2 * half, length)] - totals[first + half]
+        good, bad = (
+            totals[first + half] - totals[first],
+            totals[np.minimum(first + 2 * half, length)] - totals[first + half],
+        )
         for piece in slices(rows * len(first)):
             row, node = np.divmod(np.arange(piece.start, piece.stop), len(first))
             places, flat = row * length + first[node], out.reshape(-1)
@@ -111,3 +114,23 @@ def correlated_normals(out: np.ndarray, mean: np.ndarray, factor: np.ndarray, st
         for weights, normal in zip(factor, normals[:, batch], strict=True):
             sums += np.multiply(weights[:, None], normal, out=term)
         out[batch] = convert_result(sums + convert(mean, FLOAT64)[:, None], out.dtype).T
+
+
+@reference
+def remainders(probabilities: np.ndarray, counted: int, completed: np.ndarray | None, tolerance: float) -> np.ndarray:
+    """For each row, 1 less the sum of its first `counted`, of which only those between 0 and 2 count.
+
+    `completed` gets the rows, with that in place of the last where they are more than `tolerance` apart.
+    """
+    rows, length = probabilities.shape
+    found = np.empty(rows)
+    for batch in slices(rows, CHUNK // length):
+        values = convert(probabilities[batch], FLOAT64)
+        units = np.where((values > 0) & (values < 2), values, 0)[:, :counted] * 2.0**31
+        coarse = units.astype(INT64)
+        fine = ((units - coarse) * 2.0**31).astype(INT64)
+        found[batch] = rest = ((2**31 - coarse.sum(1)) * 2.0**31 - fine.sum(1)) * 2.0**-62
+        if completed is not None:
+            completed[batch] = values
+            np.copyto(completed[batch, -1], np.maximum(rest, 0), where=~(np.abs(rest - values[:, -1]) <= tolerance))
+    return found

@@ -144,6 +144,19 @@ def _fisher_f(stream: Stream, groups: Array, first: Array, second: Array, noncen
     return central + np.where(ratio > 0, ratio * lift * (lift * below.small_shape), 0)
 
 
+def _beta_to_zero(stream: Stream, groups: Array, a: Array, b: Array) -> Array:
+    a, b = (clamped(shape, 2.0**-1074, LARGEST_FLOAT) for shape in (a, b))
+    own, own_slack = variates.gamma_parts(stream, groups, a)
+    other, other_slack = variates.gamma_parts(stream, groups, b, variates.GAMMA_SLOTS)
+    gap = np.zeros(1)
+    if (a < 1).any() or (b < 1).any():
+        gap = variates.shifted_boost(own_slack, a) - variates.shifted_boost(other_slack, b)
+    root = _root_of(-np.abs(gap))
+    own_root, other_root = np.where(gap < 0, root, 1), np.where(gap < 0, 1, root)
+    own, other = own * 0.5 * own_root, other * 0.5 * other_root * other_root
+    return np.minimum(own / (own * own_root + other) * own_root, 1)
+
+
 def _angle_of(rise: Array, base: Array) -> Array:
     low, high = np.minimum(rise, base), np.maximum(rise, base)
     is_turned = (low > high * 0.41421356237309503).astype(FLOAT64)
@@ -186,5 +199,6 @@ LAWS: dict[str, Callable[..., Array]] = {
     "Chisquare": _chisquare,
     "StudentT": _student_t,
     "FisherF": _fisher_f,
+    "BetaToZero": _beta_to_zero,
     "VonMises": _von_mises,
 }

@@ -107,7 +107,7 @@ def short_uniform(word: np.ndarray) -> np.ndarray:
 def draw_by_rejection(
     attempt: Callable[..., tuple[np.ndarray, np.ndarray]], stream: Stream, positions: np.ndarray, *fields: np.ndarray
 ) -> np.ndarray:
-    """attempt(across, up, *fields) gives values and whether each is accepted. A field has one value, or one for each."""
+    """attempt(across, up, *fields) gives values and whether each is accepted. A field may have just one value."""
     values, waiting = np.empty(0), np.arange(len(positions))
     for slot in range(_REJECTION_ATTEMPTS):
         across, up = np.ascontiguousarray(words(stream, positions, slot).view(UINT64).T)

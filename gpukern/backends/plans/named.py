@@ -8,17 +8,18 @@ from typing import Any
 from ..._core.dtypes import FLOAT64, INT64, UINT64
 from ..interface import Array, Law, Operand, Stream
 from ..limits import RELATIONS, Limits
-from .device import Device, ceil_div, operand, plan, stream_arguments
+from .device import NULL, Device, ceil_div, operand, plan, stream_arguments
 from .sources import module
 from .stand_ins import Struct
 
-# The laws of a line share a kernel, which takes about as long to compile as any other line's. No result depends on this.
+# The laws of a line share a kernel. The lines take about equally long to compile, and no result depends on them.
 _FAMILIES = (
     ("Interval", "Laplace", "Logistic", "Gumbel", "Rayleigh", "Cauchy", "Triangular", "Pareto", "Power", "Weibull"),
     ("Lognormal", "Wald", "VonMises"),
     ("Chisquare", "StudentT"),
-    ("FisherF",),
-    ("Geometric", "Logseries", "Zipf", "Hypergeometric"),
+    ("FisherF", "BetaToZero"),
+    ("Geometric", "Logseries", "Zipf"),
+    ("Hypergeometric",),
     ("NegativeBinomial",),
 )
 _FAMILY_OF = {name: family for family in _FAMILIES for name in family}
@@ -29,7 +30,7 @@ _DECK_PER_DRAW = 4
 def _operands(parameters: Sequence[Operand], shape: tuple[int, ...]) -> tuple[dict[str, str], tuple[Any, ...]]:
     """The macros and the arguments for three parameters."""
     types, values = zip(*[operand(value, shape) for value in (*parameters, 0.0, 0.0, 0.0)[:3]], strict=True)
-    return dict(zip("ABC", types, strict=True)), values
+    return dict(zip(("OPERAND_A", "OPERAND_B", "OPERAND_C"), types, strict=True)), values
 
 
 def _blocks(device: Device, draws: int) -> int:
@@ -87,3 +88,13 @@ def correlated_normals(device: Device, out: Array, mean: Array, factor: Array, s
     blocks = device.blocks_for(ceil_div(rows, device.tuned["CORRELATE_ROWS"]) * length)
     kernels = module("random/correlate", OUT=out.dtype, MEAN=mean.dtype)
     device.launch(kernels, "correlate", blocks, out, normals, factor, mean, rows, length, rank)
+
+
+@plan
+def remainders(device: Device, probabilities: Array, counted: int, completed: Array | None, tolerance: float) -> Array:
+    rows, length = probabilities.shape
+    team, found = device.warp if length > 2 * device.warp else 1, device.memory.empty((rows,), FLOAT64)
+    kernels = module("random/remainders", IN=probabilities.dtype, TEAM=team)
+    args = (found, NULL if completed is None else completed, probabilities, rows, length, counted, tolerance)
+    device.launch(kernels, "find_remainders", device.blocks_for(rows * team), *args)
+    return found

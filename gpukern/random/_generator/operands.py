@@ -1,0 +1,80 @@
+"""Arguments, read as NumPy's Generator reads them, and with its kinds of error."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core import arguments
+from ..._core.arguments import Shape
+from ..._core.dtypes import FLOAT64, FLOATS, INT64, DType
+from ..._core.keys import Generator
+from ..._core.operation import Op
+from ..._interop import Listed, apply, is_array, require_readable
+from ...backends import HOST
+from ...backends.interface import Array, Backend
+
+
+class Source(NamedTuple):
+    """A generator, and the device for its results where no array decides."""
+
+    rng: Generator
+    device: Backend | None
+
+    def draw(self, op: Op, arrays: dict[str, Any], static: dict[str, Any], stream: str, **call: Any) -> Array:
+        return apply(op, arrays, static, rng=self.rng, stream=(stream,), **{"device": self.device} | call)[0]
+
+    def on_host(self) -> "Source":
+        return Source(self.rng, HOST)
+
+
+def shape_of(size: Any) -> Shape | None:
+    if size is None:
+        return None
+    is_sequence = type(size) is not int and isinstance(size, Iterable) and getattr(size, "ndim", 1)
+    return arguments.shape_of("size", tuple(size) if is_sequence else size)
+
+
+def float_dtype(dtype: Any) -> DType:
+    if dtype is np.float64 or dtype is None:
+        return FLOAT64
+    try:
+        return arguments.dtype_in("dtype", dtype, FLOATS)
+    except ValueError as error:
+        raise TypeError(str(error)) from None
+
+
+def operand(name: str, value: Any, kind: type = float) -> Any:
+    """A number of this `kind`, which cuts a float to an int as NumPy does; or an array; or else a `Listed`."""
+    if type(value) is kind:
+        return value
+    if is_array(value) and not (isinstance(value, np.ndarray) and value.ndim == 0):
+        require_readable(name, value)
+        return value
+    if isinstance(value, complex | np.complexfloating):
+        raise TypeError(f"{name} must be real, got {arguments.describe(value)}")
+    if arguments.is_number(value) or isinstance(value, np.ndarray):
+        return kind(value)
+    if value is None:
+        raise TypeError(f"{name} must be a number or an array, got None")
+    values = np.asarray(value, FLOAT64 if kind is float else INT64)
+    return values.view(Listed) if values.ndim else kind(values)
+
+
+def vector(name: str, value: Any) -> Array:
+    """An `operand` of one axis."""
+    values = operand(name, value)
+    if type(values) is float:
+        raise TypeError(f"{name} must be a sequence or an array, got {values}")
+    if len(shape := getattr(values, "shape", ())) != 1:
+        raise ValueError(f"{name} must have one axis, got shape {tuple(shape)}")
+    return values
+
+
+def are_numbers(values: Iterable[Any]) -> bool:
+    return {float, int}.issuperset(map(type, values))
+
+
+def axis_of(axis: Any, axes: int) -> int:
+    return int(np.lib.array_utils.normalize_axis_index(operator.index(axis), axes))

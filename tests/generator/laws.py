@@ -1,0 +1,71 @@
+"""For each row of the generator's table: SciPy's law, and parameters at which a careless sampler goes wrong."""
+
+import numpy as np
+from scipy import stats
+
+from gpukern.random._generator.table import LAWS
+
+SCIPY = {
+    "normal": stats.norm,
+    "uniform": lambda low, high: stats.uniform(low, high - low),
+    "exponential": lambda scale: stats.expon(0, scale),
+    "gamma": lambda shape, scale: stats.gamma(shape, 0, scale),
+    "beta": stats.beta,
+    "lognormal": lambda mean, sigma: stats.lognorm(sigma, 0, np.exp(mean)),
+    "laplace": stats.laplace,
+    "logistic": stats.logistic,
+    "gumbel": stats.gumbel_r,
+    "rayleigh": lambda scale: stats.rayleigh(0, scale),
+    "standard_cauchy": stats.cauchy,
+    "triangular": lambda left, mode, right: stats.triang((mode - left) / (right - left), left, right - left),
+    "pareto": stats.lomax,
+    "power": stats.powerlaw,
+    "weibull": stats.weibull_min,
+    "wald": lambda mean, scale: stats.invgauss(mean / scale, 0, scale),
+    "vonmises": lambda mu, kappa: stats.vonmises(kappa, mu) if kappa else stats.uniform(-np.pi, 2 * np.pi),
+    "chisquare": stats.chi2,
+    "noncentral_chisquare": stats.ncx2,
+    "standard_t": stats.t,
+    "f": stats.f,
+    "noncentral_f": stats.ncf,
+    "poisson": stats.poisson,
+    "binomial": stats.binom,
+    "geometric": stats.geom,
+    "logseries": stats.logser,
+    "zipf": stats.zipf,
+    "negative_binomial": stats.nbinom,
+    "hypergeometric": lambda good, bad, sample: stats.hypergeom(good + bad, good, sample),
+}
+
+EXTREME = {
+    "normal": [(1e300, 1e290), (0, 1e-300)],
+    "uniform": [(-8e307, 8e307), (1e-305, 2e-305)],
+    "exponential": [(1e-300,), (1e300,)],
+    "gamma": [(0.03, 1), (1e12, 1e-200)],
+    "beta": [(0.03, 1), (0.5, 0.5), (1e9, 2e9), (2, 1e100)],
+    "lognormal": [(0, 100), (600, 1e-6)],
+    "laplace": [(0, 1e-300), (1e300, 1e295)],
+    "logistic": [(0, 1e-300), (1e300, 1e295)],
+    "gumbel": [(0, 1e-300), (1e300, 1e295)],
+    "rayleigh": [(1e-300,), (1e300,)],
+    "standard_cauchy": [],
+    "triangular": [(0, 0, 1), (0, 1, 1), (-1e300, 0, 1e301), (0, 1e-305, 3e-305)],
+    "pareto": [(0.03,), (1e18,)],
+    "power": [(0.03,), (1e9,)],
+    "weibull": [(0.03,), (1e9,)],
+    "wald": [(1e18, 1), (1, 1e6), (1e-150, 1e-140)],
+    "vonmises": [(0, 0), (0, 1e-9), (0, 0.5), (3, 1e6), (0, 1e30)],
+    "chisquare": [(0.06,), (1e15,)],
+    "noncentral_chisquare": [(0.06, 0.1), (0.5, 40), (3, 1e6)],
+    "standard_t": [(0.1,), (1,), (1e300,), (np.inf,)],
+    "f": [(0.1, 0.3), (1e6, 1e6), (1, 1e9)],
+    "noncentral_f": [(0.1, 0.5, 2), (3, 1e4, 1e4)],
+    "poisson": [(1e-3,), (1e12,)],
+    "binomial": [(10**15, 1e-15), (10**12, 0.7)],
+    "geometric": [(1e-15,), (0.999,)],
+    "logseries": [(1e-3,), (0.999,)],
+    "zipf": [(1.4,), (9,)],
+    "negative_binomial": [(0.01, 0.001), (1e9, 0.5), (3, 1e-12), (1e6, 1 - 1e-6)],
+    "hypergeometric": [(3, 4, 5), (2, 10**8, 10**7), (9000, 10, 8990), (20_000, 30_000, 25_000)],
+}
+CASES = [(method, parameters) for method, row in LAWS.items() for parameters in (row.example, *EXTREME[method])]
