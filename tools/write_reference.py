@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import gpukern as gk
+from gpukern.random._generator.table import ANY, LAWS
 
 PAGE = Path(__file__).parent.parent / "docs/reference.md"
 MARKER = "<!-- tools/write_reference.py writes everything below. -->"
@@ -18,6 +19,14 @@ MARKER = "<!-- tools/write_reference.py writes everything below. -->"
 def _signature(function: Any) -> str:
     given = inspect.signature(function).parameters.values()
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in given if p.name != "self"]))
+
+
+def _limits(method: str) -> str:
+    """What one of the generator's element-wise laws asks of its parameters."""
+    row = LAWS[method]
+    rules = [f"`{name}` must be {allowed.rule}" for name, allowed in row.parameters.items() if allowed != ANY]
+    rules += [row.relation[1]] * bool(row.relation[1])
+    return f" {'; '.join(rules)}." if rules else ""
 
 
 def _entry(name: str, value: Any) -> Iterator[str]:
@@ -29,7 +38,8 @@ def _entry(name: str, value: Any) -> Iterator[str]:
         is_default = not (callable(attribute) or inspect.isdatadescriptor(attribute))
         if (member == "__call__" or member[0] != "_") and isinstance(attribute.__doc__, str) and not is_default:
             call = "" if inspect.isdatadescriptor(attribute) else _signature(attribute)
-            members.append(f"- `.{member}{call}`: {' '.join(attribute.__doc__.split())}")
+            limits = _limits(member) if value is gk.random.Generator and member in LAWS else ""
+            members.append(f"- `.{member}{call}`: {' '.join(attribute.__doc__.split())}{limits}")
     if members:
         yield "\n".join(members)
     if example:

@@ -94,6 +94,11 @@ def backend_for(owner: Backend | None) -> Backend:
     return BY_NAME[name or _automatic()]()
 
 
+def stand_in() -> Backend | None:
+    """The device that stands for every GPU while tests simulate one."""
+    return _stand_ins[-1] if _stand_ins else None
+
+
 def backend() -> str:
     """The name of the backend that a call with no arrays uses.
 

@@ -46,7 +46,7 @@ def test_a_broadcast_parameter_and_a_narrow_dtype(backend, method, others):
         ("zipf", ([2.0, np.nan],), "a must be above 1, got nan"),
         ("uniform", ([0.0, 2.0], 1.0), "high - low"),
         ("triangular", ([0.0, 2.0], 1.0, 3.0), "left <= mode"),
-        ("negative_binomial", ([1.0, 1e19], 0.5), "too large"),
+        ("negative_binomial", ([1.0, 1e19], 0.5), "fit int64"),
         ("hypergeometric", ([5, 1], 2, 4), "nsample must be at most"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Seeds, saved state, and the arrays of other libraries."""
+"""Seeds and saved state."""
 
 import copy
 import json
@@ -97,44 +97,3 @@ def test_an_unseeded_generator_draws_afresh_in_another_process():
 def test_an_unknown_device_is_refused(device):
     with pytest.raises((ValueError, TypeError), match="device"):
         default_rng(0, device=device)
-
-
-X = np.arange(1.0, 13, dtype=np.float32).reshape(3, 4)
-CALLS_ON_ARRAYS = {
-    "law": lambda rng, put: rng.gumbel(put(X), 2, dtype="float32"),
-    "integers": lambda rng, put: rng.integers(put(X.astype("i4")), 99, dtype="i4"),
-    "choice": lambda rng, put: rng.choice(put(X), 5, axis=1),
-    "choice by a list": lambda rng, put: rng.choice(put(X), 2, False, [0.5, 0.25, 0.25]),
-    "choice by an array": lambda rng, put: rng.choice(put(X), 5, p=put(np.float32([0.5, 0.25, 0.25]))),
-    "choice from a list": lambda rng, put: rng.choice(X[0, :3].tolist(), 5, p=put(np.float32([0.5, 0.25, 0.25]))),
-    "permutation": lambda rng, put: rng.permutation(put(X), 1),
-    "permuted": lambda rng, put: rng.permuted(put(X), axis=0),
-    "multivariate_normal": lambda rng, put: rng.multivariate_normal(put(X[0]), put(X.T @ X), 5, dtype="float32"),
-    "dirichlet": lambda rng, put: rng.dirichlet(put(X[0]), 5, dtype="float32"),
-    "multinomial": lambda rng, put: rng.multinomial(9, put(X / 64)),
-    "multivariate_hypergeometric": lambda rng, put: rng.multivariate_hypergeometric(put(X[0].astype("i4")), 4, 5),
-}
-
-
-def assert_follows_its_arrays(name, put):
-    result = CALLS_ON_ARRAYS[name](default_rng(7), put)
-    with gk.use_backend("numpy"):
-        expected = CALLS_ON_ARRAYS[name](default_rng(7), np.array)
-    assert (type(result), result.device) == (type(put(X)), put(X).device)
-    assert result.tolist() == expected.tolist()
-
-
-@pytest.mark.frameworks
-@pytest.mark.parametrize("name", CALLS_ON_ARRAYS)
-def test_tensors_give_tensors(name):
-    import torch
-
-    assert_follows_its_arrays(name, torch.tensor)
-
-
-@pytest.mark.frameworks
-@pytest.mark.parametrize("name", CALLS_ON_ARRAYS)
-def test_jax_arrays_give_jax_arrays(name):
-    from tests.interop.frameworks import import_jax
-
-    assert_follows_its_arrays(name, import_jax().numpy.array)

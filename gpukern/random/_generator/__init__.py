@@ -276,7 +276,7 @@ class Generator(keys.Generator):
 
     @outside_graphs
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
-        """Poisson counts with mean `lam`, at most 9e18."""
+        """Poisson counts with mean `lam`."""
         return self._draw("poisson", (lam,), size)
 
     @outside_graphs

@@ -29,11 +29,18 @@ class Source(NamedTuple):
         return Source(self.rng, HOST)
 
 
+def read_if_scalar(value: Any) -> Any:
+    """A device's array with no axes, as the number that NumPy's reduction would have given. This waits for it."""
+    return value.item() if is_array(value) and not value.shape and not isinstance(value, np.ndarray) else value
+
+
 def shape_of(size: Any) -> Shape | None:
     if size is None:
         return None
-    is_sequence = type(size) is not int and isinstance(size, Iterable) and getattr(size, "ndim", 1)
-    return arguments.shape_of("size", tuple(size) if is_sequence else size)
+    if type(size) is int:
+        return arguments.shape_of("size", size)
+    is_sequence = isinstance(size, Iterable) and getattr(size, "ndim", 1)
+    return arguments.shape_of("size", tuple(map(read_if_scalar, size)) if is_sequence else read_if_scalar(size))
 
 
 def float_dtype(dtype: Any) -> DType:

@@ -20,7 +20,7 @@ from ..._interop.placing import made_beside
 from ...backends.interface import Array, Computer, Origin, Stream
 from .._categorical import MULTINOMIAL
 from .integers import between
-from .operands import Source, axis_of, shape_of, vector
+from .operands import Source, axis_of, read_if_scalar, shape_of, vector
 
 
 def _shuffle_decks(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
@@ -137,7 +137,7 @@ def _by_weight(source: Source, items: Array | None, length: int, count: int, rep
 
 
 def permutation(source: Source, x: Any, axis: int) -> Array:
-    if isinstance(x, int | np.integer):
+    if isinstance(x := read_if_scalar(x), int | np.integer):
         cards = max(int(x), 0)
         return _shuffled(source, None, cards, cards)
     items = _items("x", x)

@@ -76,7 +76,7 @@ LAWS = {
     "standard_t": Row("StudentT", {"df": POSITIVE}, (5,)),
     "f": Row("FisherF", _DEGREES, (5, 12)),
     "noncentral_f": Row("FisherF", _DEGREES | {"nonc": NOT_NEGATIVE}, (5, 12, 3)),
-    "poisson": Row("Poisson", {"lam": Range(0, LARGEST_MEAN, f"in [0, {LARGEST_MEAN}]")}, (30,), True),
+    "poisson": Row("Poisson", {"lam": Range(0, LARGEST_MEAN, f"in [0, {LARGEST_MEAN:g}]")}, (30,), True),
     "binomial": Row("Binomial", {"n": Range(0, 2**63 - 1, "in [0, 2**63)", int), "p": _CHANCE}, (100, 0.3), True),
     "geometric": Row("Geometric", {"p": _SOME_CHANCE}, (0.2,), True),
     "logseries": Row("Logseries", {"p": Range(0, math.nextafter(1, 0), "in [0, 1)")}, (0.9,), True),
@@ -86,7 +86,7 @@ LAWS = {
         {"n": POSITIVE, "p": _SOME_CHANCE},
         (5, 0.3),
         True,
-        ("waiting", "n is too large or p too small for the counts to fit int64"),
+        ("waiting", "n must be small enough, or p large enough, for the counts to fit int64"),
     ),
     "hypergeometric": Row(
         "Hypergeometric",

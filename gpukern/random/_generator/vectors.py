@@ -22,7 +22,7 @@ from .._counts import MULTINOMIAL_COUNTS
 from .._dirichlet import DIRICHLET
 from .._laws import float_dtypes
 from . import covariance, elementwise, integers
-from .operands import Source, float_dtype, operand, shape_of, vector
+from .operands import Source, float_dtype, operand, read_if_scalar, shape_of, vector
 
 # NumPy's: how far probabilities may pass a sum of 1.
 _SUM_TOLERANCE = 1e-12
@@ -153,7 +153,7 @@ def multivariate_hypergeometric(source: Source, colors: Any, nsample: Any, size:
         raise ValueError(f"colors must sum to less than 10**9, got {sum(balls.tolist())}")
     totals, shape = np.append(0, balls.astype(INT64).cumsum()), (*(shape_of(size) or ()), len(balls))
     try:
-        nsample = arguments.integer("nsample", operator.index(nsample), 0, int(totals[-1]))
+        nsample = arguments.integer("nsample", operator.index(read_if_scalar(nsample)), 0, int(totals[-1]))
     except TypeError:
         raise ValueError(f"nsample must be an integer, got {arguments.describe(nsample)}") from None
     if len(balls) < 2:
