@@ -10,7 +10,7 @@ from ._interop.float8 import Float8Array
 from ._portable import array_module, to_numpy
 from .backends import backend, use_backend
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ElementwiseKernel",
     "Float8Array",
