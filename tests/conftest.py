@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -13,6 +14,11 @@ from gpukern.backends.cuda import runtime
 from gpukern.backends.numpy import philox
 from gpukern.backends.plans import Device, sources
 from tests import emulator, mock_cuda
+
+# JAX reads these once, in whichever test starts it: four devices on the host, so that arrays can be sharded, and no
+# claim on most of a GPU's memory.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 emulator.register()
 settings.register_profile(
@@ -86,7 +92,17 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("frameworks"):
-        pytest.importorskip("torch")
+        reset_pytorch(pytest.importorskip("torch"))
+
+
+def reset_pytorch(torch):
+    """So that no test depends on those before it."""
+    torch.manual_seed(0)
+    # The first torch.compile turns this off for the whole process.
+    torch.distributions.Distribution.set_default_validate_args(True)
+    # Dynamo remembers which sizes changed, and stops compiling a function after a few versions.
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def fail_if_a_package_is_missing(config, report):

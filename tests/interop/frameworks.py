@@ -128,10 +128,6 @@ def run_ranks(module, folder, ranks, *arguments):
 
 
 def import_jax():
-    # Or JAX would take most of a GPU's memory, in each process of the suite.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    # Four devices on the host, so that arrays can be sharded.
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
     return pytest.importorskip("jax")
 
 

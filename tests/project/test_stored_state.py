@@ -133,12 +133,8 @@ def test_blocks_of_dask_arrays_stay_lazy():
 
 @FRAMEWORKS
 def test_sharded_jax_arrays_are_gathered_and_a_chosen_device_is_kept():
-    from tests.interop.frameworks import import_jax
-
-    jax = import_jax()
+    jax = pytest.importorskip("jax")
     devices = jax.devices("cpu")
-    if len(devices) < 2:
-        pytest.skip("JAX was started with one device")
     rows = jax.NamedSharding(jax.sharding.Mesh(devices[:2], "rows"), jax.P("rows"))
     for place in (rows, devices[1]):
         blocks = pickle.loads(pickle.dumps(gk.rounding.quantize_blocks(jax.device_put(X - 3, place), "mxfp8")))
