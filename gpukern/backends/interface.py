@@ -167,9 +167,13 @@ class Peaks(NamedTuple):
     scratch: Array | None = None
 
 
+# It fills the places of a request that has fewer drafts than the others.
+NO_DRAFT = -1
+
+
 class WeighedDraft(NamedTuple):
     logits: Logits
-    # The float64 probability of each drafted token, which is NaN for a bad row or token.
+    # The float64 probability of each drafted token, which is NaN for a bad row or token, and 1 for NO_DRAFT.
     probabilities: Array
     # What else the backend keeps of each row.
     summaries: Array

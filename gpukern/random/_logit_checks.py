@@ -39,10 +39,10 @@ def token_limits(name: str, tokens: Any, length: int) -> list[Limit]:
     return [Limit(name, tokens, 0, length - 1, f"be in [0, {length})")] if hasattr(tokens, "shape") else []
 
 
-def is_bad(backend: Computer, peaks: Peaks, limits: Sequence[Limit]) -> bool:
+def is_bad(backend: Computer, peaks: Peaks, limits: Sequence[Limit], drafts: Array | None = None) -> bool:
     """Only the reference says so at once. The functions below then word the error."""
     tightest = {limit.name: (limit.array, limit.low, limit.high) for limit in limits}
-    return bool(backend.has_bad_row(peaks, list(tightest.values())))
+    return bool(backend.has_bad_row(peaks, list(tightest.values()), drafts))
 
 
 def require_good(backend: Computer, logits: Logits, peaks: Peaks, limits: Sequence[Limit]) -> None:

@@ -261,7 +261,7 @@ def first_columns(array: Array, count: int) -> Array:
 
 
 def logits_of(backend: Computer, values: Array, args: Args) -> Logits:
-    """Views that end with the vocabulary, so that no backend sees any padding."""
+    """Views that end with the vocabulary of `values`, so that no backend sees any padding."""
     given = values, args.bias, args.bitmask, args.output_counts, args.prompt_mask
     length = vocabulary(args, values)
     arrays = [None if array is None else first_columns(readable(backend, array), length) for array in given]

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from .._core.data_checks import BadData
 from .._core.dtypes import INT64, INTEGERS, wide
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import rows_of, shape_or_scalar
 from .._core.splits import Along, Split
 from .._interop import apply, traceable
-from ..backends.interface import Array, Computer, Logits, Peaks, Stream, WeighedDraft
+from ..backends.interface import NO_DRAFT, Array, Computer, Logits, Peaks, Stream, WeighedDraft
 from . import _logit_checks as checks
 from . import _logit_options as shared
 from ._logit_options import DRAWING, LEAST_POSITIVE, LOGITS, PER_ROW, PER_TOKEN, SEEDS
@@ -22,17 +25,29 @@ _PROBABILITY = "the probability of draft_tokens under draft_logits"
 _DRAWN_RULE = "be positive (draw the drafts with these options, or pass draft_logits=None if they were not random)"
 
 
+def _require_draft_fits(args: Args, target: Spec, draft: Spec) -> None:
+    requests, places, length = target.shape
+    if rows_of("draft_logits", draft.shape) != (requests, places - 1):
+        shape = requests, places - 1, length
+        raise ValueError(f"draft_logits must have shape {shape} for target_logits of {target.shape}, got {draft.shape}")
+    if args.vocab_size is None and draft.shape[-1] > length:
+        raise ValueError(
+            f"draft_logits must have at most the target's {length} tokens, got {draft.shape[-1]}. "
+            "If the logits are padded, pass vocab_size"
+        )
+    if wide(draft.dtype) != wide(target.dtype):
+        raise TypeError(f"both logits must fit float32, or neither: got {target.dtype} and {draft.dtype}")
+
+
 def _infer(args: Args) -> list[Spec]:
-    target, draft = args.target_logits, args.draft_logits
+    target = args.target_logits
     if len(rows_of("target_logits", target.shape)) != 2 or target.shape[1] == 0:
         raise ValueError(f"target_logits must have shape (requests, drafts + 1, vocabulary), got {target.shape}")
     requests, places, length = target.shape
-    own_length = length if draft is None or args.vocab_size is None else max(draft.shape[-1], args.vocab_size)
-    for name, shape in (("draft_tokens", (requests, places - 1)), ("draft_logits", (requests, places - 1, own_length))):
-        if (given := getattr(args, name)) is not None and given.shape != shape:
-            raise ValueError(f"{name} must have shape {shape} for target_logits of {target.shape}, got {given.shape}")
-    if draft is not None and wide(draft.dtype) != wide(target.dtype):
-        raise TypeError(f"both logits must fit float32, or neither: got {target.dtype} and {draft.dtype}")
+    if (given := args.draft_tokens.shape) != (shape := (requests, places - 1)):
+        raise ValueError(f"draft_tokens must have shape {shape} for target_logits of {target.shape}, got {given}")
+    if args.draft_logits is not None:
+        _require_draft_fits(args, target, args.draft_logits)
     shared.require_per_row(args, PER_ROW, (requests,), (requests, places))
     shared.require_per_row(args, SEEDS, (requests,))
     shared.require_per_token(args, length, (requests,), (requests, places))
@@ -71,23 +86,38 @@ def _read(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, P
         target = target._replace(drafts=args.draft_tokens)
     draft = None
     if args.draft_logits is not None:
-        logits = target._replace(values=shared.logits_of(backend, args.draft_logits, by_place).values)
+        logits = shared.logits_of(backend, args.draft_logits, by_place)._replace(drafts=target.drafts)
         draft = backend.weigh_draft(args.draft_tokens, logits, backend.logit_peaks(logits), shared.filters_of(by_place))
     return draft, target, backend.logit_peaks(target)
 
 
+def _require_padding_last(drafts: np.ndarray, follows_padding: np.ndarray) -> None:
+    if follows_padding.any():
+        position = int(follows_padding.argmax())
+        message = f"draft_tokens must have their padding of -1 last, got {drafts.flat[position]} after it"
+        raise BadData.at(position, drafts.shape, message)
+
+
+def _without(peaks: Peaks, is_unread: np.ndarray) -> Peaks:
+    """The reference's peaks, with a harmless one for each row that nothing reads."""
+    return Peaks(np.where(is_unread.ravel(), 0, peaks.adjusted))
+
+
 def _check(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, Peaks]:
     draft, target, peaks = found = _read(backend, args)
-    limits = checks.option_limits(args) + checks.token_limits(
-        "draft_tokens", args.draft_tokens, target.values.shape[-1]
-    )
+    drafts, length = args.draft_tokens, (draft.logits if draft else target).values.shape[-1]
+    rule = f"be in [0, {length}), or -1 for padding"
+    limits = [*checks.option_limits(args), checks.Limit("draft_tokens", drafts, NO_DRAFT, length - 1, rule)]
     # A bad row of the draft's logits breaks this limit too.
     possible = [checks.Limit(_PROBABILITY, draft.probabilities, LEAST_POSITIVE, 1, _DRAWN_RULE)] if draft else []
-    if checks.is_bad(backend, peaks, limits + possible):
+    if checks.is_bad(backend, peaks, limits + possible, drafts):
         checks.require_within(backend, limits)
-        checks.require_finite_peaks(backend, "target_logits", target, peaks)
+        is_past, is_padding = backend.past_drafts(drafts), drafts == NO_DRAFT
+        _require_padding_last(drafts, is_past[:, :-1] & ~is_padding)
+        checks.require_finite_peaks(backend, "target_logits", target, _without(peaks, is_past))
         if draft:
-            checks.require_finite_peaks(backend, "draft_logits", draft.logits, backend.logit_peaks(draft.logits))
+            own_peaks = _without(backend.logit_peaks(draft.logits), is_padding)
+            checks.require_finite_peaks(backend, "draft_logits", draft.logits, own_peaks)
         checks.require_within(backend, possible)
     return found
 
@@ -108,6 +138,10 @@ def verify_draft(target_logits: Any, draft_logits: Any, draft_tokens: Any, **opt
     not random. A token is accepted with probability min(1, p / q). The first refused place is drawn from max(p - q, 0);
     if there is none, one more token is drawn from p. It returns the tokens, (B, k + 1) and padded with -1, and the
     number of drafts accepted, (B,).
+
+    A request with fewer than k drafts ends its `draft_tokens` with -1. Its extra token comes from the first padded
+    place, and the logits that it has no use for may hold anything. The draft's vocabulary may be a prefix of the
+    target's: it then never offers the other tokens.
 
     The `options` are those of `sample_logits`, and apply to both models: draw the draft with the same ones. A draft
     that could not have been drawn that way is refused. Each option has a value or row for all requests, for each, or

@@ -15,6 +15,6 @@ KERNEL(THREADS, LEAST_BLOCKS) summarize_rows(Summary* summaries, f64* probabilit
     if (threadIdx.x > 0) return;
     if (summaries) summaries[index.row] = summary;
     const i64 token = tokens.integer(index);
-    if (probabilities) probabilities[index.row] = summary.probability(row, token);
+    if (probabilities) probabilities[index.row] = token == NO_DRAFT ? 1.0 : summary.probability(row, token);
     if (log_probs) log_probs[index.row] = summary.log_prob(row, token);
 }

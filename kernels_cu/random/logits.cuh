@@ -1,5 +1,5 @@
 // Rows of logits, in tiles that one warp takes. Defined by the caller: IN; ADJUSTED, which is 1 if any bias, mask or
-// penalty applies; HAS_DRAFTS, 1 if Layout's drafts count; and the element types BIAS, COUNT, PROMPT and DRAFT_TOKEN.
+// penalty applies; and HAS_DRAFTS, 1 if Layout's drafts count.
 #pragma once
 #include "common/access.cuh"
 #include "common/collectives.cuh"
@@ -54,8 +54,8 @@ DEVICE bool is_finite_rank(Rank rank) { return rank >= LEAST_FINITE_RANK && rank
 // the size of a launch.
 struct Layout {
     i64 length, places;
-    Strided values, bias, bitmask, output_counts, prompt_mask;
-    RowOption repetition_penalty, frequency_penalty, presence_penalty;
+    Strided values, bitmask;
+    RowOption bias, output_counts, prompt_mask, repetition_penalty, frequency_penalty, presence_penalty;
     // With HAS_DRAFTS, the tokens to count at each later place of their group.
     RowOption drafts;
 };
@@ -99,22 +99,24 @@ template <class In> struct GivenRow {
     }
 };
 
+// A kernel that adjusts logits in several places takes the SHORT code, which compiles sooner. It reads an option one
+// token at a time where a run is ragged or not aligned.
+enum Code { FAST, SHORT };
+
 // A row whose bias, mask and penalties are applied in registers on every read, in an order that FIXES BITS.
 struct LogitRow : GivenRow<IN> {
-    const BIAS* bias = nullptr;
     const u32* bitmask = nullptr;
-    const COUNT* output_counts = nullptr;
-    const PROMPT* prompt_mask = nullptr;
-    Strided drafts;
+    TokenValues bias, output_counts, prompt_mask;
+    RowOption drafts;
     RowIndex index;
     Real repetition = (Real)1, frequency = (Real)0, presence = (Real)0;
     bool has_valid_penalties = true;
 
     DEVICE LogitRow(const Logits& logits, const RowIndex& index)
-        : GivenRow(logits, index), drafts(logits.drafts.array), index(index) {
+        : GivenRow(logits, index), drafts(logits.drafts), index(index) {
         if constexpr (ADJUSTED) {
-            bias = logits.bias.at<BIAS>(index), bitmask = logits.bitmask.at<u32>(index);
-            output_counts = logits.output_counts.at<COUNT>(index), prompt_mask = logits.prompt_mask.at<PROMPT>(index);
+            bias = logits.bias.row(index), bitmask = logits.bitmask.at<u32>(index);
+            output_counts = logits.output_counts.row(index), prompt_mask = logits.prompt_mask.row(index);
             const f64 asked[] = {logits.repetition_penalty.real(index), logits.frequency_penalty.real(index),
                                  logits.presence_penalty.real(index)};
             has_valid_penalties = (asked[0] > 0.0) & is_finite(asked[0]) & is_finite(asked[1]) & is_finite(asked[2]);
@@ -126,8 +128,41 @@ struct LogitRow : GivenRow<IN> {
         }
     }
 
-    DEVICE_LONG void add_bias(Reals& logits, i64 start) const {
-        const Reals added = convert_run<Real>(run_of(bias, start));
+    // Whether an option is read as a run at `start`, and not one token at a time.
+    template <Code CODE> DEVICE bool has_run(const TokenValues& array, i64 start) const {
+        return CODE == FAST || (start + ITEMS <= length && array.is_aligned_run<ITEMS>(start));
+    }
+
+    template <Code CODE, class T> DEVICE Run<T, ITEMS> option_run(const void* data, i64 start) const {
+        return CODE == FAST ? run_of((const T*)data, start) : load<ITEMS>((const T*)data, start, Whole{});
+    }
+
+    template <Code CODE> DEVICE Reals bias_from(i64 start) const {
+        const auto [kind, bytes] = bias.type;
+        const bool is_float = kind == ElementType::IEEE || kind == ElementType::BFLOAT;
+        if (has_run<CODE>(bias, start)) {
+            if (is_float && bytes == 4) return convert_run<Real>(option_run<CODE, f32>(bias.data, start));
+            if (is_float && bytes == 2) {
+                const auto bits = option_run<CODE, u16>(bias.data, start);
+                if (kind == ElementType::BFLOAT) return convert_run<Real>(recast<bf16>(bits));
+                return convert_run<Real>(recast<f16>(bits));
+            }
+            if (kind != ElementType::UNSIGNED && bytes == 8) {
+                const auto bits = option_run<CODE, i64>(bias.data, start);
+                return is_float ? convert_run<Real>(recast<f64>(bits)) : convert_run<Real>(bits);
+            }
+        }
+        Reals added = {};
+#pragma unroll 1
+        for (int turn = 0; turn < inside(start); ++turn) {
+            const Real own = convert<Real>(bias.type.real(bias[start + turn]));
+            with_index<ITEMS>(turn, [&](int i) { added[i] = own; });
+        }
+        return added;
+    }
+
+    template <Code CODE = FAST> DEVICE_LONG void add_bias(Reals& logits, i64 start) const {
+        const Reals added = bias_from<CODE>(start);
 #pragma unroll
         for (int i = 0; i < ITEMS; ++i) logits[i] = ieee_add(logits[i], added[i]);
     }
@@ -149,8 +184,7 @@ struct LogitRow : GivenRow<IN> {
     template <class Body> DEVICE void for_each_earlier_draft(Body body) const {
         if constexpr (HAS_DRAFTS) {
 #pragma unroll 1
-            for (i64 place = 0; place < index.place; ++place)
-                body((i64)*(const DRAFT_TOKEN*)(drafts.address + drafts.offset(index.at_place(place))));
+            for (i64 place = 0; place < index.place; ++place) body(drafts.integer(index.at_place(place)));
         }
     }
 
@@ -164,47 +198,82 @@ struct LogitRow : GivenRow<IN> {
     }
 
     DEVICE Real penalized_at(Real x, i64 token) const {
-        Real count = output_counts ? (Real)output_counts[token] : (Real)0;
+        const u64 outputs = output_counts[token], prompt = prompt_mask[token];
+        Real count = output_counts.type.count<Real>(outputs);
         for_each_earlier_draft([&](i64 draft) { count = count + (draft == token ? (Real)1 : (Real)0); });
-        return penalized(x, count, prompt_mask && prompt_mask[token]);
+        return penalized(x, count, prompt != 0);
     }
 
-    DEVICE_LONG void penalize(Reals& logits, i64 start) const {
-        const auto outputs = output_counts ? run_of(output_counts, start) : Run<COUNT, ITEMS>{};
-        const auto prompt = prompt_mask ? run_of(prompt_mask, start) : Run<PROMPT, ITEMS>{};
-        Flags seen;
-        Reals counts;
-#pragma unroll
-        for (int i = 0; i < ITEMS; ++i) seen[i] = (outputs[i] != 0) | (prompt[i] != 0), counts[i] = (Real)outputs[i];
+    // Calls body(i) for each draft before this row's place that lies in the run at `start`.
+    template <class Body> DEVICE void for_each_draft_in_run(i64 start, Body body) const {
         for_each_earlier_draft([&](i64 draft) {
-            if (const u64 own = (u64)draft - start; own < (u64)inside(start))
-                with_index<ITEMS>((int)own, [&](int i) { seen[i] = 1, counts[i] = counts[i] + (Real)1; });
+            if (const u64 own = (u64)draft - start; own < (u64)inside(start)) with_index<ITEMS>((int)own, body);
         });
+    }
+
+    // Sets the flags of the tokens whose value in `array` is not 0.
+    template <Code CODE> DEVICE_LONG void flag(Flags& flags, const TokenValues& array, i64 start) const {
+        if (!array) return;
+        if (has_run<CODE>(array, start))
+            return array.by_size([&](auto zero) {
+                const auto run = option_run<CODE, decltype(zero)>(array.data, start);
+#pragma unroll
+                for (int i = 0; i < ITEMS; ++i) flags[i] |= run[i] != 0;
+            });
+#pragma unroll 1
+        for (int turn = 0; turn < inside(start); ++turn)
+            if (array[start + turn]) with_index<ITEMS>(turn, [&](int i) { flags[i] = 1; });
+    }
+
+    // For a long run of which many tokens have been seen.
+    DEVICE_LONG void penalize_all(Reals& logits, i64 start, const Flags& seen) const {
+        Reals counts = {};
+        if (output_counts)
+            output_counts.by_size([&](auto zero) {
+                const auto run = run_of((const decltype(zero)*)output_counts.data, start);
+                if (output_counts.type.kind == ElementType::SIGNED)
+                    for (int i = 0; i < ITEMS; ++i) counts[i] = (Real)(SignedOfSize<sizeof zero>)run[i];
+                else
+                    for (int i = 0; i < ITEMS; ++i) counts[i] = (Real)run[i];
+            });
+        for_each_draft_in_run(start, [&](int i) { counts[i] = counts[i] + (Real)1; });
+        for (int i = 0; i < ITEMS; ++i) logits[i] = penalized(logits[i], counts[i], seen[i]);
+    }
+
+    // The tokens that a penalty falls on.
+    template <Code CODE = FAST> DEVICE Flags seen_from(i64 start) const {
+        Flags seen = {};
+        flag<CODE>(seen, output_counts, start);
+        flag<CODE>(seen, prompt_mask, start);
+        for_each_draft_in_run(start, [&](int i) { seen[i] = 1; });
+        return seen;
+    }
+
+    template <Code CODE> DEVICE_LONG void penalize(Reals& logits, i64 start) const {
+        const Flags seen = seen_from<CODE>(start);
         u32 seen_count = 0;
 #pragma unroll
         for (int i = 0; i < ITEMS; ++i) seen_count += seen[i];
-        if (ITEMS > LOGITS_PENALIZED_ONE_BY_ONE && seen_count > LOGITS_PENALIZED_ONE_BY_ONE) {
-            for (int i = 0; i < ITEMS; ++i) logits[i] = penalized(logits[i], counts[i], prompt[i] != 0);
-            return;
-        }
+        if constexpr (ITEMS > LOGITS_PENALIZED_ONE_BY_ONE)
+            if (seen_count > LOGITS_PENALIZED_ONE_BY_ONE) return penalize_all(logits, start, seen);
         for_each_flagged(seen, [&](int chosen) {
             const Real x = penalized_at(element(logits, chosen), start + chosen);
             with_index<ITEMS>(chosen, [&](int i) { logits[i] = x; });
         });
     }
 
-    DEVICE void adjust(Reals& logits, i64 start) const {
+    template <Code CODE = FAST> DEVICE void adjust(Reals& logits, i64 start) const {
         if constexpr (ADJUSTED) {
-            if (bias) add_bias(logits, start);
+            if (bias) add_bias<CODE>(logits, start);
             if (bitmask) mask(logits, start);
-            if (has_penalties()) penalize(logits, start);
+            if (has_penalties()) penalize<CODE>(logits, start);
         }
     }
 
     DEVICE Rank rank_at(i64 token) const {
         Real x = convert<Real>(values[token]);
         if constexpr (ADJUSTED) {
-            if (bias) x = ieee_add(x, convert<Real>(bias[token]));
+            if (bias) x = ieee_add(x, convert<Real>(bias.type.real(bias[token])));
             if (bitmask && !(bitmask[(u64)token / 32] >> (u64)token % 32 & 1)) x = -infinity<Real>();
             x = penalized_at(x, token);
         }

@@ -34,7 +34,7 @@ struct TiledRow : LogitRow {
             return ranks;
         } else {
             Reals logits = given(start);
-            adjust(logits, start);
+            adjust<SHORT>(logits, start);
             return ranks_of(logits);
         }
     }

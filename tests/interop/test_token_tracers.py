@@ -97,6 +97,16 @@ def test_drafts_are_penalized(traced):
     assert traced(verified, TARGET, DRAFTS, np.zeros((1, 4), bool)).tolist() == [[1, 2, -1, -1]]
 
 
+def test_ragged_drafts_of_a_shorter_vocabulary(traced):
+    target, drafts = np.concatenate([TARGET] * 2), np.int32([[1, -1, -1], [1, 1, 1]])
+    target[0, 2:] = np.nan
+
+    def verified(x, drafts):
+        return verify_draft(x, x[:, :3, :2], drafts, temperature=[0.0, 0.05], rng=KEY)[0]
+
+    assert traced(verified, target, drafts).tolist() == [[1, 1, -1, -1], [1, 1, 1, 1]]
+
+
 def test_a_draft_that_could_not_have_been_drawn(traced):
     with refused("under draft_logits must be positive"):
         traced(lambda x, drafts: verify_draft(x, x[:, 1:], drafts, top_k=2, rng=KEY)[0], TARGET, DRAFTS - 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern._core.dtypes import INTEGERS, REALS
 from gpukern.random import log_probs, sample_logits, sample_with_log_probs, verify_draft
 from tests.support import assert_frequencies, assert_same_bits, host, reference
 
@@ -50,6 +51,24 @@ def test_penalties_that_are_off_or_have_zeros_change_nothing(put, function):
         assert_same_bits(function(logits, rng=3, **dict(zip(OFF, values, strict=True))), expected)
     assert_same_bits(function(logits, rng=3, output_counts=put(NOTHING), **dict.fromkeys(OFF, 2.0)), expected)
     assert_same_bits(function(logits, rng=3, prompt_mask=put(NOTHING), repetition_penalty=2.0), expected)
+
+
+@pytest.mark.parametrize("length", [301, 9001])
+@pytest.mark.parametrize("dtype", sorted(REALS, key=str), ids=str)
+def test_an_option_for_each_token_may_have_any_dtype(backend, dtype, length):
+    """The odd length leaves most rows unaligned. Rows differ in how many of their tokens have been seen."""
+    rng = np.random.default_rng(0)
+    logits = rng.standard_normal((4, length), np.float32)
+    options = {"bias": (4 * rng.standard_normal((4, length))).clip(-9 * (dtype.kind != "u")).astype(dtype)}
+    if dtype in INTEGERS:
+        counts, mask = rng.poisson([[0.01], [0.01], [1], [1]], (2, 4, length)).astype(dtype)
+        # Only the top bit is set, which is negative in a signed type.
+        counts[1::2, 7] = mask[:, 9] = np.iinfo(dtype).min or np.iinfo(dtype).max // 2 + 1
+        options |= {"output_counts": counts, "prompt_mask": mask, "repetition_penalty": 2, "frequency_penalty": 0.25}
+    options |= {"top_p": 0.99, "rng": 0, "check": False}
+    sampled = sample_with_log_probs(logits, **options)
+    assert_same_bits(sampled, reference(sample_with_log_probs, logits, **options))
+    assert (sampled.tokens < 0).tolist() == [False, dtype.kind == "i"] * 2
 
 
 @each_drawing_function

@@ -3,8 +3,8 @@ import pytest
 
 import gpukern as gk
 from gpukern.random import log_probs, sample_logits, verify_draft
-from tests.logit_inputs import drawn_drafts
-from tests.support import DATA, assert_frequencies, assert_same_bits, assert_share, reference
+from tests.logit_inputs import adjustments, drawn_drafts
+from tests.support import DATA, assert_frequencies, assert_same_bits, assert_share, host, reference
 
 
 def repeated(probabilities, *shape):
@@ -88,17 +88,87 @@ def test_greedy_equal_and_empty_drafts(backend):
 
 def test_a_bad_request_is_named_and_unchecked_spoils_no_other(backend):
     target, draft, drafted = np.zeros((5, 3, 4), np.float32), np.zeros((5, 2, 4), np.float32), np.ones((5, 2), int)
-    target[1, 2, 0], draft[2, 0, 3], drafted[3, 1], drafted[4, 0] = np.nan, np.inf, 2**40, -1
+    target[1, 2, 0], draft[2, 0, 3], drafted[3, 1], drafted[4, 0] = np.nan, np.inf, 2**40, -2
     tokens, accepted = verify_draft(target, draft, drafted, check=False)
     assert accepted.tolist() == [2, -1, -1, -1, -1]
     assert (tokens[1:] == -1).all()
     for bad, message in (
         (1, r"target_logits must be finite or -inf, got nan in row \(1, 2\) at index 0"),
         (2, r"draft_logits must be finite or -inf, got inf in row \(1, 0\) at index 3"),
-        (3, r"draft_tokens must be in \[0, 4\), got 1099511627776 .*row \(1, 1\)"),
+        (3, r"draft_tokens must be in \[0, 4\), or -1 for padding, got 1099511627776 .*row \(1, 1\)"),
     ):
         with pytest.raises(ValueError, match=message):
             verify_draft(target[[0, bad]], draft[[0, bad]], drafted[[0, bad]])
+
+
+@pytest.mark.parametrize(("length", "method"), [(70, "cdf"), (70, "gumbel"), (9001, "cdf")])
+@pytest.mark.parametrize("draft_is_random", [True, False])
+def test_a_padded_request_is_the_same_as_with_its_own_drafts_alone(put, length, method, draft_is_random):
+    rng, counts = np.random.default_rng(length), np.arange(12) % 4
+    target = rng.standard_normal((12, 4, length), np.float32)
+    draft = target[:, :3] + rng.normal(0, 0.5, (12, 3, length)).astype(np.float32)
+    each = {"output_counts": rng.poisson(0.3, (12, length)), "bitmask": np.full((12, 4, -(-length // 32)), -2, "i4")}
+    options = {"presence_penalty": 0.5, "top_k": 2, "method": method}
+    drafted = drawn_drafts(draft, **each, **options).astype(np.int16)
+    options["row_steps"], is_padding = 3, np.arange(3) >= counts[:, None]
+    drafted[is_padding], draft[is_padding], target[:, 1:][is_padding] = -1, np.nan, np.inf
+    each["bitmask"][:, 1:][is_padding] = 0
+    on_device = {name: put(array) for name, array in each.items()} | {"row_seeds": list(range(12))}
+    models = put(target), put(draft) if draft_is_random else None
+    tokens, accepted = map(host, verify_draft(*models, put(drafted), **on_device, **options))
+    assert ((accepted == counts) & (counts % 3 > 0)).any()
+    assert (accepted < counts).any()
+    for i, k in enumerate(counts):
+        own = {"output_counts": each["output_counts"][i], "bitmask": each["bitmask"][i, 0], "row_seeds": i}
+        models = target[[i], : k + 1], draft[[i], :k] if draft_is_random else None
+        alone = reference(verify_draft, *models, drafted[[i], :k], **own, **options)
+        assert (tokens[i].tolist(), accepted[i]) == (alone[0][0].tolist() + [-1] * (3 - k), alone[1][0])
+
+
+def test_what_a_padded_request_reads_must_be_good(backend):
+    target, draft = np.zeros((4, 3, 4), np.float32), np.zeros((4, 2, 4), np.float32)
+    drafted = np.array([[-1, -1], [-1, 2], [1, -1], [1, -1]])
+    target[0, 1:] = draft[0] = target[2, 1, 3] = draft[3, 0, 2] = np.nan
+    tokens, accepted = verify_draft(target, draft, drafted, check=False)
+    assert (accepted.tolist(), tokens[1:].max()) == ([0, -1, -1, -1], -1)
+    for bad, message in (
+        (1, r"draft_tokens must have their padding of -1 last, got 2 after it at index \(1, 1\)"),
+        (2, r"target_logits must be finite or -inf, got nan in row \(1, 1\) at index 3"),
+        (3, r"draft_logits must be finite or -inf, got nan in row \(1, 0\) at index 2"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            verify_draft(target[[0, bad]], draft[[0, bad]], drafted[[0, bad]])
+
+
+@pytest.mark.parametrize("method", ["cdf", "gumbel"])
+def test_a_draft_of_a_shorter_vocabulary_gives_the_targets_law(backend, method):
+    law = [0.1, 0.3, 0.2, 0.15, 0.25]
+    target, draft = repeated(law, 2000, 2), repeated([0.6, 0.4], 2000, 1)
+    drafted = sample_logits(draft, rng=0)
+    drafted[::2] = -1
+    tokens, accepted = verify_draft(target, draft, drafted, method=method, rng=0)
+    assert_frequencies(tokens[::2, 0], law)
+    assert_frequencies(tokens[1::2, 0], law)
+    assert_share(accepted[1::2] == 1, 0.4)
+    with pytest.raises(ValueError, match=r"draft_tokens must be in \[0, 2\).*got 2"):
+        verify_draft(target[:1], draft[:1], [[2]])
+    assert verify_draft(target[:1], draft[:1], [[2]], check=False)[1].tolist() == [-1]
+
+
+@pytest.mark.parametrize(("length", "prefix"), [(70, 33), (9001, 300), (9001, 8500)])
+def test_a_shorter_vocabulary_is_as_if_the_rest_were_masked(backend, length, prefix):
+    rng, options = np.random.default_rng(prefix), adjustments(8, length) | {"top_p": 0.95}
+    target = rng.standard_normal((8, 3, length), np.float32)
+    masked = np.where(np.arange(length) < prefix, target[:, :2] * 2, -np.inf)
+    drafted = drawn_drafts(masked, **options)
+    got = verify_draft(target, masked[..., :prefix], drafted, rng=1, **options)
+    assert_same_bits(got, reference(verify_draft, target, masked[..., :prefix], drafted, rng=1, **options))
+    assert_same_bits(got, reference(verify_draft, target, masked, drafted, rng=1, **options))
+
+
+def test_a_penalty_that_rounds_to_zero_beyond_the_drafts_vocabulary(backend):
+    target, options = np.float32([[[-9, -99, -1]] * 2]), {"prompt_mask": [0, 0, 1], "repetition_penalty": 1e-60}
+    assert verify_draft(target, np.zeros((1, 1, 2), np.float32), [[1]], rng=0, **options)[0].tolist() == [[2, -1]]
 
 
 def test_shapes_that_do_not_fit():
@@ -106,6 +176,8 @@ def test_shapes_that_do_not_fit():
     for arguments, options, message in (
         ((target[0], None, drafted), {}, "target_logits must have shape"),
         ((target, target, drafted), {}, r"draft_logits must have shape \(2, 2, 4\)"),
+        ((target[..., :3], target[:, 1:], drafted), {}, "at most the target's 3 tokens, got 4.*pass vocab_size"),
+        ((target, target[:, 1:, :0], drafted), {}, "draft_logits must have at least one category"),
         ((target, None, drafted[:1]), {}, r"draft_tokens must have shape \(2, 2\)"),
         ((target, None, drafted), {"top_k": [1, 1, 1]}, r"shape \(2,\) or \(2, 3\); got \(3,\)"),
         ((target, None, drafted), {"bias": np.zeros((3, 4))}, r"bias must have shape \(2, 4\) or \(2, 3, 4\)"),

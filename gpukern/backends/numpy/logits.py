@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.dtypes import FLOAT64, INT64, UINT8, DType, wide
-from ..interface import Filters, Logits, Operand, Peaks
+from ..interface import NO_DRAFT, Filters, Logits, Operand, Peaks
 from .backend import reference
 from .checks import find_outside
 from .chunks import CHUNK, slices
@@ -102,8 +102,24 @@ def logit_peaks(logits: Logits, with_raw: bool = False) -> Peaks:
 
 
 @reference
-def has_bad_row(peaks: Peaks, bounds: Sequence[tuple[np.ndarray, float, float]]) -> bool:
-    """Whether a row's maximum is not finite, or one of the dense arrays has a value outside its [low, high]."""
+def past_drafts(drafts: np.ndarray) -> np.ndarray:
+    """Whether each of the target's places follows one that has no draft, so that nothing reads it."""
+    is_past = np.zeros((len(drafts), drafts.shape[1] + 1), bool)
+    is_past[:, 1:] = drafts.astype(INT64) == NO_DRAFT
+    return is_past
+
+
+@reference
+def has_bad_row(peaks: Peaks, bounds: Sequence[tuple[np.ndarray, float, float]], drafts: np.ndarray | None) -> bool:
+    """Whether a row's maximum is not finite, or one of the dense arrays has a value outside its [low, high].
+
+    With `drafts`, the rows are their target's. Those past the drafts do not count, and no draft may stand there.
+    """
+    if drafts is not None:
+        is_past = past_drafts(drafts)
+        if (is_past[:, :-1] & (drafts != NO_DRAFT)).any():
+            return True
+        peaks = Peaks(peaks.adjusted[~is_past.ravel()])
     are_finite = all(np.isfinite(maxima).all() for maxima in (peaks.adjusted, peaks.raw) if maxima is not None)
     return not are_finite or any(find_outside(*own) is not None for own in bounds)
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..._core.dtypes import FLOAT32, FLOAT64, INT64, UINT64
-from ..interface import Filters, Logits, Operand, Peaks, RowNoise, WeighedDraft
+from ..interface import NO_DRAFT, Filters, Logits, Operand, Peaks, RowNoise, WeighedDraft
 from .backend import reference
 from .chunks import CHUNK, indices, slices
 from .elementary import logarithm
 from .formats import convert
-from .logits import Batch, Distribution, batches, bound_on_kth, shortlist
+from .logits import Batch, Distribution, batches, bound_on_kth, past_drafts, shortlist
 from .philox import multiply_high, stream_keys, words, words_of_keys
 
 _NO_FILTERS = Filters(1.0, 0, 1.0, 0.0, False)
@@ -120,7 +120,8 @@ def weigh_draft(tokens: np.ndarray, logits: Logits, peaks: Peaks, filters: Filte
     probabilities = np.empty(tokens.size, FLOAT64)
     for batch in batches(logits, filters.top_k):
         rows = Distribution(logits, peaks.adjusted, filters, batch)
-        probabilities[batch.numbers] = rows.probability(batch.option(tokens, INT64)[:, None])[:, 0]
+        own = batch.option(tokens, INT64)
+        probabilities[batch.numbers] = np.where(own == NO_DRAFT, 1.0, rows.probability(own[:, None])[:, 0])
     return WeighedDraft(logits, probabilities.reshape(tokens.shape), peaks.adjusted)
 
 
@@ -158,22 +159,25 @@ def _verify(
     count, k = drafts.shape
     valid, last = np.ones(count, bool), np.full(count, -1)
     residual = np.empty((count, target[0].values.shape[-1]), target[1].dtype)
-    for place in range(k):
+    is_past, drafts = past_drafts(drafts), np.pad(drafts, ((0, 0), (0, 1)), constant_values=NO_DRAFT)
+    for place in range(k + 1):
         p, token = distribution(*target, place), drafts[:, place, None]
+        has_ended = token[:, 0] == NO_DRAFT
+        valid &= p.valid | is_past[:, place]
+        if (all_accepted := (last < 0) & has_ended).any():
+            last[all_accepted], residual[all_accepted] = place, p.every_weight()[all_accepted]
+        if has_ended.all():
+            continue
         wanted, offered = p.probability(token)[:, 0], draft.probabilities[requests, place] if draft else 1.0
-        valid &= ~np.isnan(wanted) & (offered > 0)
+        valid &= has_ended | (~is_past[:, place] & ~np.isnan(wanted) & (offered > 0))
         uniform = (noise.word(1 + place) >> 11).view(INT64) * 2.0**-53
         refused = (last < 0) & ~(uniform * offered < wanted)
         if refused.any():
             q = distribution(draft.logits, draft.summaries, place) if draft else None
             last[refused], residual[refused] = place, _residual(p, q, token)[refused]
-    p = distribution(*target, k)
-    valid &= p.valid
-    residual[last < 0] = p.every_weight()[last < 0]
-    last[last < 0] = k
 
     places, drawn = np.arange(k + 1), noise.draw(residual, residual.astype(INT64), None)
-    tokens = np.where(places < last[:, None], np.pad(drafts, ((0, 0), (0, 1))), drawn[:, None])
+    tokens = np.where(places < last[:, None], drafts, drawn[:, None])
     return np.where(valid[:, None] & (places <= last[:, None]), tokens, -1), np.where(valid, last, -1)
 
 
@@ -182,5 +186,7 @@ def _residual(p: Distribution, q: Distribution | None, token: np.ndarray) -> np.
     weights, unit = p.every_weight(), 2.0**p.unit_bits
     taken = q.every_weight() if q else (np.arange(weights.shape[1]) == token) * weights.dtype.type(unit)
     scale = convert(p.total / (q.total if q else unit), weights.dtype)
-    left = np.maximum(weights - taken * scale[:, None], 0)
+    # The draft's vocabulary may be the shorter.
+    left, shared = weights.copy(), slice(taken.shape[1])
+    left[:, shared] = np.maximum(weights[:, shared] - taken * scale[:, None], 0)
     return np.where((left >= 1).any(1, keepdims=True), left, weights)

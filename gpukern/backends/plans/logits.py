@@ -55,13 +55,17 @@ def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks
 
 
 @plan
-def has_bad_row(device: Device, peaks: Peaks, bounds: Sequence[tuple[Array, float, float]]) -> None:
+def has_bad_row(
+    device: Device, peaks: Peaks, bounds: Sequence[tuple[Array, float, float]], drafts: Array | None
+) -> None:
     rows, tiles = peaks.adjusted.shape
+    requests = RowOperands(device.memory, (rows,) if drafts is None else (drafts.shape[0], drafts.shape[1] + 1))
     longest = max((array.size for array, _, _ in bounds), default=0)
     entries = [(kind_of(a.dtype), a.itemsize, a.size, float(low), float(high)) for a, low, high in bounds]
     unused = _MOST_BOUNDS - len(bounds)
-    checks = as_struct((rows, tiles, len(bounds), longest), *entries, _NO_BOUNDS * unused)
-    checked = as_struct((peaks.adjusted, _or_null(peaks.raw), *(array for array, _, _ in bounds)), (NULL,) * unused)
+    checks = as_struct((rows, tiles, len(bounds), longest, requests.places), *entries, _NO_BOUNDS * unused)
+    addresses = (*(array for array, _, _ in bounds), *[NULL] * unused)
+    checked = as_struct((peaks.adjusted, _or_null(peaks.raw)), requests.option(drafts), addresses)
     kernels = kernels_for("logit_checks", Logits(np.empty(0, f"f{peaks.adjusted.itemsize}")))
     device.first_bad(kernels, "find_bad_row", max(rows * device.warp, len(bounds) * longest), 1, checks, checked)
 

@@ -3,13 +3,13 @@
 import itertools
 from typing import Any
 
-from ..._core.dtypes import BFLOAT16, FLOAT32, INT64, UINT8, DType
+from ..._core.dtypes import BFLOAT16, DType
 from ..interface import Array, Filters, Logits, Operand, RowNoise, Workspace
 from .device import stream_arguments
 from .sources import Module, module
 from .stand_ins import Struct, number_kind
 
-# As in RowOption.
+# As in ElementType.
 _NUMBER, _BFLOAT = 0, 4
 _KINDS = {"i": 1, "u": 2, "f": 3}
 _ABSENT = (0, 0, 0)
@@ -44,13 +44,10 @@ class RowOperands:
         self._memory.assign(copy, self._memory.dense(array))
         return copy, copy.strides[len(self._shape) - 1] * self.places, copy.strides[len(self._shape) - 1]
 
-    def rows(self, array: Array | None, row_axes: int = 1) -> tuple[Any, ...]:
-        return _ABSENT if array is None else self.strided(array, row_axes)
-
-    def option(self, value: Operand | None) -> tuple[Any, ...]:
+    def option(self, value: Operand | None, row_axes: int = 0) -> tuple[Any, ...]:
         if value is None or number_kind(value):
             return 0 if value is None else value, 0, 0, _NUMBER, 8
-        return *self.rows(value, 0), kind_of(value.dtype), value.itemsize
+        return *self.strided(value, row_axes), kind_of(value.dtype), value.itemsize
 
     def logits(self, logits: Logits) -> tuple[Array, Struct]:
         """The arguments `data` and `layout`."""
@@ -59,9 +56,10 @@ class RowOperands:
         if not logits.is_adjusted:
             # The kernel then reads no penalty, and the struct is the same for every call.
             logits = Logits(logits.values)
-        arrays = map(self.rows, (logits.bias, logits.bitmask, logits.output_counts, logits.prompt_mask))
+        bitmask = _ABSENT if logits.bitmask is None else self.strided(logits.bitmask)
+        arrays = (self.option(array, 1) for array in (logits.bias, logits.output_counts, logits.prompt_mask))
         options = logits.repetition_penalty, logits.frequency_penalty, logits.presence_penalty, logits.drafts
-        return data, as_struct(rows, *arrays, *map(self.option, options))
+        return data, as_struct(rows, bitmask, *arrays, *map(self.option, options))
 
     def filters(self, filters: Filters) -> Struct:
         options = filters.temperature, filters.top_k, filters.top_p, filters.min_p
@@ -75,14 +73,10 @@ class RowOperands:
 
 
 def kernels_for(file: str, logits: Logits, **macros: DType | int) -> Module:
-    """With the macros of logits.cuh. An absent array takes its usual type, so that fewer kernels are compiled."""
+    """With the macros of logits.cuh. No option's dtype is among them, so that `warm_up` can compile every kernel."""
     return module(
         f"random/{file}",
         IN=logits.values.dtype,
-        BIAS=FLOAT32 if logits.bias is None else logits.bias.dtype,
-        COUNT=INT64 if logits.output_counts is None else logits.output_counts.dtype,
-        PROMPT=UINT8 if logits.prompt_mask is None else logits.prompt_mask.dtype,
-        DRAFT_TOKEN=INT64 if logits.drafts is None else logits.drafts.dtype,
         ADJUSTED=int(logits.is_adjusted),
         HAS_DRAFTS=int(logits.drafts is not None),
         **macros,
