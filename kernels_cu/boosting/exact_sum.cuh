@@ -25,7 +25,8 @@ template <class Real> struct Digits {
         const BitsOf<Real> magnitude = magnitude_bits(x);
         const u32 field = greater((u32)(magnitude >> F::MANTISSA), 1u), bit = Reach<Real>::LOWEST_BIT + field - 1;
         significand = magnitude - ((BitsOf<Real>)(field - 1) << F::MANTISSA);
-        word = bit / DIGIT_BITS, shift = bit % DIGIT_BITS;
+        word = bit / DIGIT_BITS;
+        shift = bit % DIGIT_BITS;
     }
 
     // The SIZE digits from word + index * SIZE up, with x's sign.
@@ -46,7 +47,7 @@ DEVICE f64 round_sum(const i64* words) {
     const i64 sign = carry < 0 ? -1 : 1;
 
     // Carry upward through a window of five digits, and keep the window that ends at the top non-zero one.
-    struct Window { u64 high; u32 low; bool inexact; int top; } window = {}, kept = {};
+    struct TopDigits { u64 high; u32 low; bool inexact; int top; } window = {}, kept = {};
     carry = 0;
     for (int j = 0; j < DIGITS + 64 / DIGIT_BITS; ++j) {
         carry += j < DIGITS ? sign * words[j] : 0;

@@ -61,7 +61,7 @@ KERNEL(WIDE_BLOCK) feature_histograms(u64* sums, u64* bad, const u8* binned, con
                       is_aligned<SPAN>(binned, features);
     bool refused = false;
     for (int first = threadIdx.x; first < items; first += IN_FLIGHT * WIDE_BLOCK) {
-        // What is absent or bad adds zero to bin 0.
+        // An item past the end, or with a bad row or code, adds zero, which needs no branch.
         Run<u8, SPAN> item_bins[IN_FLIGHT] = {};
         i32 hessian[IN_FLIGHT] = {}, gradient[IN_FLIGHT] = {};
 #pragma unroll
@@ -80,6 +80,7 @@ KERNEL(WIDE_BLOCK) feature_histograms(u64* sums, u64* bad, const u8* binned, con
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const u32 item = first + k * WIDE_BLOCK, most = (u32)levels / 2;
+            // 0 <= hessian <= levels and -most <= gradient <= most, each in one unsigned comparison.
             const bool fits = (u32)hessian[k] <= (u32)levels && gradient[k] + most <= 2 * most;
             const Word both = fits ? ((Word)gradient[k] << HALF) + hessian[k] : 0;
             refused |= !fits | (add_item(table, item_bins[k], item % SPANS * SPAN, item / SPANS, both) >= (u32)bins);

@@ -12,8 +12,11 @@ typedef Either<SHARED, u32, u64> Slot;
 
 // Spreads a sum of pieces over its digits again, so that a word grows by less than 2^16 a row.
 DEVICE void add_to_words(u64* words, int word, i64 amount) {
-    for (const int last = lesser(word + PIECE_DIGITS, DIGITS) - 1; word < last; ++word, amount >>= DIGIT_BITS)
+    const int last = lesser(word + PIECE_DIGITS, DIGITS) - 1;
+    for (; word < last; ++word) {
         atomicAdd(words + word, (u64)(amount & 0xffff));
+        amount >>= DIGIT_BITS;
+    }
     atomicAdd(words + word, (u64)amount);
 }
 
@@ -29,13 +32,14 @@ KERNEL(BLOCK) accumulate_leaves(u64* sums, u64* bad, const GRADIENT* gradients, 
         __syncthreads();
     }
     bool refused = false;
+    // `half` is 0 for gradients and 1 for hessians.
     const auto add_run = [&](const Run<REAL, RUN>& values, const Run<INDEX, RUN>& leaf, int half) {
         Run<Slot, RUN> slots;
         Run<Counter, RUN> amounts[PIECES];
         u32 any_bad = 0;
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
-            // What is bad adds zero to leaf 0.
+            // A row with a bad value or index adds zero to leaf 0, which needs no branch.
             const bool usable = ((u64)leaf[i] < (u64)leaves) & is_finite(values[i]);
             const Digits<REAL> digits(usable ? values[i] : (REAL)0);
             const Slot own = usable ? (Slot)leaf[i] : 0;

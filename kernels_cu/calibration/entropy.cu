@@ -13,7 +13,7 @@ constexpr int OWN_PLACES = CHUNK / WARP, OWN_LANES = LANES * WARP / BLOCK;
 static_assert(OWN_LANES > 0 && BLOCK / WARP * OWN_LANES == LANES, "a block's warps share out the lanes");
 constexpr u64 TOO_MANY = 1ull << 62;
 
-// Of the bins before this one. Sums wrap only in a histogram that is marked bad.
+// The sum of the counts before a bin, and how many of them are not 0. Sums wrap only in a histogram that is marked bad.
 struct alignas(16) Prefix { u64 sum, nonzero; };
 
 // One histogram's tables, in `words` 8-byte words of scratch. Ring j is the bins j away from the centre.
@@ -55,7 +55,10 @@ DEVICE void add_moments(f64 h, f64 (&moments)[MOMENTS][OWN_PLACES], int place) {
     moments[1][place] += log;
     f64 power = inverse;
 #pragma unroll
-    for (int m = 2; m < MOMENTS; ++m, power *= inverse) moments[m][place] += power;
+    for (int m = 2; m < MOMENTS; ++m) {
+        moments[m][place] += power;
+        power *= inverse;
+    }
 }
 
 // Running sums over a chunk, in Kogge-Stone order.
@@ -65,13 +68,14 @@ DEVICE void scan_chunk(f64 (&own)[OWN_PLACES]) {
         for (int i = OWN_PLACES - 1; i >= distance; --i) own[i] += own[i - distance];
 }
 
-// Of counts[0, end), for a whole block. `scratch` holds a word for each warp.
+// The Prefix of counts[0, end). The whole block calls it. `scratch` holds a word for each warp.
 DEVICE Prefix prefix_of(const COUNT* counts, i64 end, u64* scratch) {
     Prefix own = {0, 0};
 #pragma unroll 4
     for (i64 bin = threadIdx.x; bin < end; bin += PREPARE_THREADS) {
         const u64 count = whole_count(counts[bin]);
-        own.sum += count, own.nonzero += count != 0;
+        own.sum += count;
+        own.nonzero += count != 0;
     }
     return {team_reduce<PREPARE_THREADS>(own.sum, Sum(), scratch),
             team_reduce<PREPARE_THREADS>(own.nonzero, Sum(), scratch)};
@@ -90,7 +94,10 @@ DEVICE bool sum_bins(const Tables& tables, const COUNT* counts, const EDGE* edge
         const u64 count = bin < end ? whole_count(counts[bin]) : 0;
         const u64 sum = team_scan<WARP>(count);
         const u32 nonzero = team_scan<WARP>((u32)(count != 0));
-        if (threadIdx.x % WARP == WARP - 1) warp_sums[warp] = sum, warp_nonzeros[warp] = nonzero;
+        if (threadIdx.x % WARP == WARP - 1) {
+            warp_sums[warp] = sum;
+            warp_nonzeros[warp] = nonzero;
+        }
         __syncthreads();
         // Every warp scans the warps' totals, one in each lane.
         const u64 sums = team_scan<WARPS>(warp_sums[threadIdx.x % WARPS]);
@@ -216,7 +223,8 @@ KERNEL(BLOCK) divergence_curve(f64* thresholds, f64* divergences, u64* scratch, 
             i64 sums[AT_ONCE + 1], nonzeros[AT_ONCE + 1];
             for (int i = 0; i <= AT_ONCE; ++i) {
                 const Prefix bound = tables.prefix[first + greater(lesser(g + i, (int)levels - 1) * group, 1)];
-                sums[i] = bound.sum, nonzeros[i] = bound.nonzero;
+                sums[i] = bound.sum;
+                nonzeros[i] = bound.nonzero;
             }
             f64 terms[AT_ONCE];
             for (int i = 0; i < AT_ONCE; ++i) {
@@ -273,7 +281,10 @@ KERNEL(BLOCK) first_minimum(f64* thresholds, f64* minima, const f64* divergences
     u64 own = ~0ull, position = 0;
     for (i64 i = threadIdx.x; i < candidates; i += BLOCK) {
         const u64 bits = to_bits(divergences[blockIdx.x * candidates + i]);
-        if (bits < own) own = bits, position = i;
+        if (bits < own) {
+            own = bits;
+            position = i;
+        }
     }
     const u64 least = team_reduce<BLOCK>(own, Min(), scratch);
     position = team_reduce<BLOCK>(own == least ? position : ~0ull, Min(), scratch);

@@ -139,7 +139,10 @@ KERNEL(BLOCK, EXTREMES_LEAST_BLOCKS) extremes_by_columns(u64* found, const IN* x
     for (int i = 0; i < COLUMNS; ++i) {
         atomicMin_block(lows + slot, (Word)low[i]);
         atomicMin_block(highs + slot, (Word)high[i]);
-        if (++within == inner) within = 0, slot = slot + 1 == slots ? 0 : slot + 1;
+        if (++within == inner) {
+            within = 0;
+            slot = slot + 1 == slots ? 0 : slot + 1;
+        }
     }
     __syncthreads();
     const i64 first_channel = tile_start / inner % channels;

@@ -37,12 +37,13 @@ KERNEL(THREADS) histogram(u64* counts, f64* edges, const IN* x, i64 count, i64 b
     const Real origin = (Real)low, scale = (Real)density, safe = (Real)(0.5 - margin);
     // Adding this rounds to an integer, and leaves that integer in the low bits.
     const Real rounder = (Real)(3ull << (Format<Real>::MANTISSA - 1));
-    // Half of a ReLU's output is zero: one address for all those atomics, and often an edge.
+    // Zeros are counted in a register. They are half of a ReLU's output, and their atomics would all hit one address.
     u32 zeros = 0;
     const auto add = [&](int bin) {
         if (SHARED) atomicAdd_block(local + bin, 1u);
         else atomicAdd(counts + bin, 1ull);
     };
+    // Sets the counter to add to, which is `spare` for a value that is not counted. False if it is too near an edge.
     const auto is_placed = [&](Real value, u32 spare, u32& slot) {
         const Real centred = (value - origin) * scale - (Real)0.5, rounded = centred + rounder;
         const BitsOf<Real> bin = to_bits(rounded) - to_bits(rounder);

@@ -12,7 +12,7 @@ struct Extremes {
     f64 least, most;
 
     DEVICE f64 peak() const { return greater(0.0, greater(-least, most)); }
-    // Of the least power of two above the peak.
+    // The exponent of the least power of two above the peak.
     DEVICE int exponent() const { return exponent_of<f64>(to_bits(peak())) + 1; }
 };
 
@@ -27,7 +27,7 @@ struct RowLayout {
         return {(int)bins, split, bit_length(split) - 1, fine, fine + (int)bins + 2};
     }
 
-    // Of a magnitude of `place` bins, less than `split`. The first fine bin also takes all that is below it.
+    // The fine bin of a magnitude that is `place` bin widths, where place < split. Fine bin 0 takes all below it too.
     template <class Real> DEVICE int fine_bin(Real place) const {
         const int lowest = (Format<Real>::BIAS + split_bits - FINE_OCTAVES) << split_bits;
         return greater((int)(to_bits(place) >> (Format<Real>::MANTISSA - split_bits)) - lowest, 0);

@@ -63,7 +63,10 @@ struct Cells {
                 const f64 error = centre - (f64)(i64)lesser(centre * inverse + 0.5, steps) * step;
                 cost += (f64)(i64)count(cell) * (error * error);
             }
-            if (cost < own) own = cost, best = candidate;
+            if (cost < own) {
+                own = cost;
+                best = candidate;
+            }
         }
         const f64 least = team_reduce<BLOCK>(own, Min(), reals);
         return (int)team_reduce<BLOCK>(own == least ? best : (u64)size(), Min(), scratch);

@@ -57,7 +57,10 @@ KERNEL(BLOCK) choose_threshold(f64* thresholds, const Tail* tails, const Extreme
     int place = (int)bins;
     for (int k = (int)skipped + threadIdx.x; k < bins; k += BLOCK) {
         const f64 cost = costs ? costs[blockIdx.x * (bins - skipped) + k - skipped] : 0.0;
-        if (tails[k].count > 0.0 && tails[k + 1].count <= allowed && cost < own) own = cost, place = k;
+        if (tails[k].count > 0.0 && tails[k + 1].count <= allowed && cost < own) {
+            own = cost;
+            place = k;
+        }
     }
     const f64 least = team_reduce<BLOCK>(own, Min(), reals);
     place = team_reduce<BLOCK>(own == least ? place : (int)bins, Min(), places);

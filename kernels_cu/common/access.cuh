@@ -77,7 +77,8 @@ DEVICE Run<To, N> read(const Broadcast<T, SPANS>& operand, i64 start, Count) {
 #pragma unroll
     for (int k = 0; k < SPANS; ++k) {
         const auto span = operand.span[k];
-        within[k] = first % span.repeat, index[k] = first / span.repeat % span.length;
+        within[k] = first % span.repeat;
+        index[k] = first / span.repeat % span.length;
         first_source += index[k] * span.stride;
         held += within[k] + N <= span.repeat;
     }
@@ -147,14 +148,17 @@ DEVICE void for_each_run(const Shard<SPANS>& shard, i64 count, Body body, Operan
     for (int k = 0; k < SPANS; ++k) low_bits |= shard.span[k].stride;
     const bool even = low_bits % N == 0;
     const bool whole = SEPARATE_WHOLE_RUNS && even && (is_aligned<N>(operands, 0) && ...);
+    // A row that may start anywhere in a run meets one more at each end.
     const u64 runs = (shard.width + (even ? 0 : 2 * N - 2)) / N, items = count / shard.width * runs;
 #pragma unroll 1
     for (const u64 item : thread_share(items)) {
         const u64 row = item / runs, run = item - row * runs;
         u64 origin = shard.first, rest = row;
 #pragma unroll
-        for (int k = 0; k < SPANS - 1; rest /= shard.span[k++].length)
+        for (int k = 0; k < SPANS - 1; ++k) {
             origin += rest % shard.span[k].length * shard.span[k].stride;
+            rest /= shard.span[k].length;
+        }
         origin += rest * shard.span[SPANS - 1].stride;
         const i64 begin = row * shard.width, start = begin + run * N - origin % N;
         if (whole) body(origin / N + run, start, Whole{});

@@ -35,7 +35,10 @@ KERNEL(BLOCK) bilinear(OUT* out, i64 count, ORIGIN origin, u64 height, u64 width
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
             values[i] = convert<OUT>(tent(y, height) * tent(x, width));
-            if (++x == width) x = 0, y = y + 1 == height ? 0 : y + 1;
+            if (++x == width) {
+                x = 0;
+                y = y + 1 == height ? 0 : y + 1;
+            }
         }
         store(out, start, end, values);
     }, out);

@@ -14,7 +14,7 @@ constexpr int WIDTH = TEAM * ITEMS;
 constexpr int PEAK_BIT = 51;
 constexpr int EMPTY_TILE = -4096, BAD_TILE = 4096;
 
-// The tile weighs sum 2^(exponent - PEAK_BIT).
+// A tile's total weight, which is sum * 2^(exponent - PEAK_BIT).
 struct alignas(16) Mass { u64 sum; i64 exponent; };
 
 template <int N> DEVICE int tile_exponent(const Run<Real, N>& weights) {
@@ -42,7 +42,10 @@ struct TileSums {
         const int exponent = tile_exponent(weights);
         u64 own = 0;
 #pragma unroll
-        for (int i = 0; i < ITEMS; ++i) running[i] = own += fixed_weight(weights[i], exponent);
+        for (int i = 0; i < ITEMS; ++i) {
+            own += fixed_weight(weights[i], exponent);
+            running[i] = own;
+        }
         const u64 through = team_scan<TEAM>(own), sum = team_last<TEAM>(through);
         before = through - own;
         mass = {has_weight(exponent) ? sum : 0, exponent};
@@ -50,8 +53,11 @@ struct TileSums {
 
     // The one member that holds the drawn category writes it.
     DEVICE void draw(u64 word, i64 tile, i64* out) const {
-        const u64 target = __umul64hi(word, mass.sum) - before;
-        if (target >= running[ITEMS - 1]) return;
+        const u64 drawn = __umul64hi(word, mass.sum);
+        const u64 target = drawn - before;
+        // This is before <= drawn && drawn < before + running[ITEMS - 1], in one unsigned comparison.
+        const bool is_own = target < running[ITEMS - 1];
+        if (!is_own) return;
         int passed = 0;
 #pragma unroll
         for (int i = 0; i < ITEMS - 1; ++i) passed += running[i] <= target;
@@ -158,6 +164,7 @@ KERNEL(BLOCK) draw_long(i64* out, const Mass* masses, const IN* weights, i64 row
         const Words words = stream.words(first_row + row, item % draws);
         u64 target = __umul64hi(tile_word(words), scale.total());
         i64 tile = 0;
+        // The warp looks at WARP tiles at a time, and goes on while the target lies beyond them all.
         for (int passed = WARP; passed == WARP; tile += passed) {
             const u64 through = team_scan<WARP>(scale.share(tile + threadIdx.x % WARP));
             passed = __popc(__ballot_sync(ALL_LANES, through <= target));
@@ -179,6 +186,7 @@ template <class Index> DEVICE Index search(const u64* sums, Index low, Index hig
     for (Index count = high - low; count;) {
         const Index half = count / 2, passed = sums[low + half] <= target;
         low += passed * (half + 1);
+        // What is left: half below the middle, or count - half - 1 above it.
         count = half - (passed & ~count & 1);
     }
     return low;
@@ -238,7 +246,9 @@ KERNEL(BLOCK) draw_from_tables(i64* out, const u32* guides, const u64* tile_sums
             const Words words = stream.words(first_row + row, first_draw + (item - row * draws));
             first_table[i] = row * tiles;
             total[i] = tiles > 1 ? tile_sums[first_table[i] + tiles - 1] : masses[row].sum;
-            target[i] = __umul64hi(tile_word(words), total[i]), word[i] = category_word(words), tile[i] = 0;
+            target[i] = __umul64hi(tile_word(words), total[i]);
+            word[i] = category_word(words);
+            tile[i] = 0;
         }
         // A binary search with the same steps for every draw.
         for (u32 span = (u32)tiles, half; (half = span / 2); span -= half)

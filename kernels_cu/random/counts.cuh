@@ -173,7 +173,8 @@ template <class Law, int N> DEVICE Run<i64, N> attempt(const ParameterRun<N>& us
     SHORT_LOOP
     for (int i = 0; i < N; ++i) {
         const f64 uniform = open_uniform(words[4 * i], words[4 * i + 1]);
-        left[i] = laws(i).mean < LEAST_REJECTION_MEAN ? uniform : 0.0, chance[i] = laws(i).chance_of_none();
+        left[i] = laws(i).mean < LEAST_REJECTION_MEAN ? uniform : 0.0;
+        chance[i] = laws(i).chance_of_none();
     }
     i64 searching = 1;
     for (int k = 0; searching && k < INVERSION_STEPS; ++k) {
@@ -181,8 +182,10 @@ template <class Law, int N> DEVICE Run<i64, N> attempt(const ParameterRun<N>& us
         SHORT_LOOP
         for (int i = 0; i < N; ++i) {
             const i64 passed = left[i] > chance[i];
-            left[i] = (left[i] - chance[i]) * (f64)(k + 1), chance[i] = chance[i] * laws(i).growth(k);
-            steps[i] += passed, searching |= passed;
+            left[i] = (left[i] - chance[i]) * (f64)(k + 1);
+            chance[i] = chance[i] * laws(i).growth(k);
+            steps[i] += passed;
+            searching |= passed;
         }
     }
     SHORT_LOOP
@@ -197,7 +200,10 @@ template <int N> DEVICE Run<u32, 4 * N> words_at(const Stream& stream, const Run
     SHORT_LOOP
     for (int i = 0; i < N; ++i) {
         const Words own = stream.words(positions[i], slot);
-        words[4 * i] = own[0], words[4 * i + 1] = own[1], words[4 * i + 2] = own[2], words[4 * i + 3] = own[3];
+        words[4 * i] = own[0];
+        words[4 * i + 1] = own[1];
+        words[4 * i + 2] = own[2];
+        words[4 * i + 3] = own[3];
     }
     return words;
 }

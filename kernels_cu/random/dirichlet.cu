@@ -4,8 +4,9 @@
 // A row is normalized in log space: logs of gamma draws, their peak, shares exp(log - peak), their sum.
 // The sum is taken in fixed point, so it is the same however the row is divided among threads.
 //
-// The logarithm of a huge draw is too coarse for its spread, so such a draw stands among the logs as itself, and its
-// share is a quotient. The logs are shifted, and so tiny: the order of the draws is kept.
+// A huge draw is the exception, since its logarithm would be too coarse to tell it from its neighbours. It is stored
+// as itself, and its share is draw / peak. The true logs are scaled by 2^-LOG_SHIFT, which puts them far below any
+// huge draw, so comparing the stored values still finds the peak.
 #include "common/collectives.cuh"
 #include "random/queue.cuh"
 #include "random/variates.cuh"
@@ -26,7 +27,7 @@ DEVICE Real log_of(const Stream& stream, Reject reject) {
     return log_of(deferred_gamma(stream, reject.position, reject.shape), reject.shape);
 }
 
-struct Rows {
+struct Alphas {
     const IN* alpha;
     i64 alpha_rows, length;
     u64 first_row;
@@ -44,7 +45,7 @@ struct Rows {
         const Values given = read<Real, RUN>(row_alpha, RUN * run, length);
         const auto usable = [](Real alpha) { return is_weight(alpha) & !is_zero(alpha); };
         Values shape, logs;
-        // The stand-in is large, so that it is seldom rejected.
+        // An alpha that cannot be used draws with a large shape instead, which is seldom rejected.
 #pragma unroll
         for (int i = 0; i < RUN; ++i) shape[i] = usable(given[i]) ? given[i] : (Real)64;
         // FIXES BITS: each row starts a new group.
@@ -101,7 +102,10 @@ template <bool HUGE_PEAK> DEVICE Values shares_below(const Values& logs, Real pe
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
         Real gap = (logs[i] - log_peak) * power_of_two<Real>(LOG_SHIFT), share = exponential(gap);
-        if (HUGE_PEAK && logs[i] >= huge_draw<Real>()) share = logs[i] / peak, gap = logarithm(share);
+        if (HUGE_PEAK && logs[i] >= huge_draw<Real>()) {
+            share = logs[i] / peak;
+            gap = logarithm(share);
+        }
         sum.add(share, digits);
         relative[i] = LOG ? gap : logs[i] == -infinity<Real>() ? (Real)-1 : share;
     }
@@ -136,7 +140,7 @@ KERNEL(BLOCK) dirichlet_short(OUT* out, const IN* alpha, i64 rows, i64 alpha_row
     struct alignas(16) Staged { Values values; };
     Staged* const staged = (Staged*)dynamic_shared() + threadIdx.x;
     const Stream stream(STREAM_ARGUMENTS);
-    const Rows input = {alpha, alpha_rows, length, first_row};
+    const Alphas input = {alpha, alpha_rows, length, first_row};
     const int runs = (int)input.runs(), digits = FixedSum::digits(length), member = threadIdx.x % TEAM;
 
     for_each_team<TEAM>(rows, [&](i64 row, bool active) {
@@ -196,7 +200,7 @@ KERNEL(BLOCK, DRAW_LEAST_BLOCKS) dirichlet_draw(Real* staged, RowTotals* totals,
     __shared__ Rejects::Storage storage;
     Rejects rejects(storage);
     const Stream stream(STREAM_ARGUMENTS);
-    const Rows input = {alpha, alpha_rows, length, first_row};
+    const Alphas input = {alpha, alpha_rows, length, first_row};
     const Segment segment(length);
     const i64 row = skipped_rows + segment.row;
     const IN* const row_alpha = input.alpha_of(row);

@@ -72,7 +72,8 @@ DEVICE Values off_mean(const Values& a, const Values& x, const Values& log_x) {
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
             const Real r = reciprocal(a[i] + (Real)n);
-            gap[i] = gap[i] - r, series[i] = series[i] * (x[i] * r) + gap[i];
+            gap[i] = gap[i] - r;
+            series[i] = series[i] * (x[i] * r) + gap[i];
         }
     }
     // Legendre's fraction f_n = x - a + 2 n + 1 + (n + 1) (a - n - 1) / f_(n+1): r is 1 / f, and `change` is df / da.
@@ -112,9 +113,11 @@ KERNEL(BLOCK, GAMMA_SLOPES_LEAST_BLOCKS<Real>) gamma_slopes(Real* out, i64 count
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
             const Real boost = shifted_boost(parts.slack[i], a[i]) * power_of_two<Real>(LOG_SHIFT);
-            x[i] = parts.core[i] * exponential(boost), log_x[i] = logarithm(parts.core[i]) + boost;
+            x[i] = parts.core[i] * exponential(boost);
+            log_x[i] = logarithm(parts.core[i]) + boost;
             u[i] = logarithm(ieee_div(parts.core[i], a[i]));
-            is_near[i] = (a[i] >= (Real)LARGE_SHAPE) & (absolute(u[i]) <= (Real)1), is_off[i] = !is_near[i];
+            is_near[i] = (a[i] >= (Real)LARGE_SHAPE) & (absolute(u[i]) <= (Real)1);
+            is_off[i] = !is_near[i];
         }
         if (mask_of(is_off)) slopes = off_mean(a, x, log_x);
         if (mask_of(is_near)) {

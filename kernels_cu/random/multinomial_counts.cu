@@ -63,11 +63,17 @@ KERNEL(BLOCK, COUNTS_LEAST_BLOCKS) split_counts(i64* out, const f64* sums, const
         for (int i = 0; i < RUN; ++i) {
             const Halves halves = below.halves(weight_row, node);
             const f64 total = halves.left + halves.right;
-            place[i] = row * length + 2 * half * node, positions[i] = first_row * length + place[i] + half;
+            place[i] = row * length + 2 * half * node;
+            positions[i] = first_row * length + place[i] + half;
             n[i] = row >= rows ? 0 : nodes > 1 ? out[place[i]] : total > 0.0 ? scalar<i64>(trials, row) : BAD_COUNT;
             chance[i] = total > 0.0 ? lesser(halves.left, halves.right) / total : 0.0;
-            left_is_lighter[i] = halves.left < halves.right, has_right[i] = 2 * node + 1 < width;
-            if (++node == nodes) node = 0, ++row, weight_row = weight_row + 1 == weight_rows ? 0 : weight_row + 1;
+            left_is_lighter[i] = halves.left < halves.right;
+            has_right[i] = 2 * node + 1 < width;
+            if (++node == nodes) {
+                node = 0;
+                ++row;
+                weight_row = weight_row + 1 == weight_rows ? 0 : weight_row + 1;
+            }
         }
         const auto position = [&](int i) { return positions[i]; };
         const auto lighter = draw_counts<Binomial, RUN>(stream, words_at(stream, positions, 0), {n, chance}, position);

@@ -56,6 +56,7 @@ DEVICE void order_pair(Runner* runners, int pair, int distance, bool mirrored) {
     const int low = 2 * pair - (pair & (distance - 1));
     const int high = low ^ (mirrored ? 2 * distance - 1 : distance);
     const Runner a = runners[low], b = runners[high];
+    // A swap with no branch: the mask is all ones or all zeros, and x ^ (x ^ y) is y.
     const u64 swap = 0 - (u64)is_ahead(b, a);
     const u64 time = (a.time ^ b.time) & swap;
     const i64 index = (a.index ^ b.index) & swap;

@@ -73,7 +73,8 @@ KERNEL(BLOCK) merge_pairs(Runner* to, const Runner* from, const u64* counts, i64
     Runner* const shared = (Runner*)dynamic_shared();
     const Entrants entrants(counts, width, blocks);
     if (entrants.count <= sorted) return;
-    to += entrants.row * width, from += entrants.row * width;
+    to += entrants.row * width;
+    from += entrants.row * width;
     for (i64 first = entrants.first_tile * tile; first < entrants.count; first += blocks * tile) {
         const i64 place = first & (2 * sorted - 1), pair = first - place, most = lesser(sorted, draws);
         if (place >= draws) continue;
@@ -93,7 +94,8 @@ KERNEL(BLOCK) merge_pairs(Runner* to, const Runner* from, const u64* counts, i64
         for (int i = begin; i < lesser(begin + each, count); ++i) {
             const bool takes_right = right < count && (left == from_a || is_ahead(shared[right], shared[left]));
             to[first + i] = shared[left + (right - left) * takes_right];
-            right += takes_right, left += !takes_right;
+            right += takes_right;
+            left += !takes_right;
         }
         __syncthreads();
     }

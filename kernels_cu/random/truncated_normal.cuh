@@ -27,11 +27,13 @@ template <class Out, class Real> struct TruncatedNormal {
         const bool narrow = straddles ? width < 2.5 : width * (near + far) < 2.0;
         proposal = narrow ? UNIFORM : straddles ? NORMAL : EXPONENTIAL;
         spread = convert<Real>(narrow ? width : 2.0 / (capped + square_root(capped * capped + 4.0)));
-        a = convert<Real>(near), b = convert<Real>(proposal == NORMAL ? far : width);
+        a = convert<Real>(near);
+        b = convert<Real>(proposal == NORMAL ? far : width);
         const f64 signed_scale = mirrored ? -given_scale : given_scale;
         loc = convert<Real>(proposal == NORMAL ? given_loc : given_loc + near * signed_scale);
         scale = convert<Real>(signed_scale);
-        least = convert<Real>(first), most = convert<Real>(last);
+        least = convert<Real>(first);
+        most = convert<Real>(last);
         valid = lower < upper && given_scale > 0.0 && is_finite(loc) && is_finite(scale) && first <= last &&
                 (straddles || is_finite(a));
     }

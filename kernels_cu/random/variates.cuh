@@ -31,7 +31,8 @@ template <class Real, int N> DEVICE Run<Real, N> normals(const Stream& stream, u
 #pragma unroll
     for (int i = 0; i < N; i += 2) {
         const auto pair = normal_pair<Real>(words[i], words[i + 1]);
-        all[i] = pair[0], all[i + 1] = pair[1];
+        all[i] = pair[0];
+        all[i + 1] = pair[1];
     }
     return all;
 }
@@ -49,7 +50,10 @@ DEVICE void retry_each(Mask rejected, const Stream& stream, u64 group, u64 slot,
     for (int retry = 0; rejected;) {
         const int i = first_of(rejected);
         const auto words = retry_words<Word>(stream, group + (N > 4 ? i / 4 : 0), i % 4, slot, retry);
-        if (attempt(i, words) || ++retry == RETRIES) rejected &= rejected - 1, retry = 0;
+        if (attempt(i, words) || ++retry == RETRIES) {
+            rejected &= rejected - 1;
+            retry = 0;
+        }
     }
 }
 
@@ -127,7 +131,8 @@ template <class Real, int N> struct Gammas {
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             const auto parts = gamma_attempt(gamma_d(shape[i]), first[i], words[i]);
-            core[i] = parts.core, slack[i] = parts.slack;
+            core[i] = parts.core;
+            slack[i] = parts.slack;
             flags[i] = !parts.accepted();
         }
         Mask rejected = deferred = mask_of(flags);

@@ -16,7 +16,8 @@ template <int N> DEVICE Run<f32, N> ieee_square_roots(const Run<f32, N>& x) {
         u32 least = ~0u, most = 0;
         SHORT_LOOP
         for (int i = 0; i < N; ++i) {
-            least = lesser(least, to_bits(x[i]) - 1), most = greater(most, to_bits(x[i]));
+            least = lesser(least, to_bits(x[i]) - 1);
+            most = greater(most, to_bits(x[i]));
             roots[i] = square_root(x[i]);
         }
         if ((least >= to_bits((f32)0x1p-90f)) & (most < Format<f32>::INF)) return roots;
@@ -35,7 +36,8 @@ template <int N> DEVICE Run<f32, N> ieee_quotients(const Run<f32, N>& a, const R
         SHORT_LOOP
         for (int i = 0; i < N; ++i) {
             least_a = lesser(least_a, 2 * to_bits(a[i]) - 1);
-            least_b = lesser(least_b, to_bits(b[i])), most_b = greater(most_b, to_bits(b[i]));
+            least_b = lesser(least_b, to_bits(b[i]));
+            most_b = greater(most_b, to_bits(b[i]));
             quotients[i] = quotient_from_reciprocal(a[i], b[i], reciprocal(b[i]));
             finite.add(quotients[i]);
         }
