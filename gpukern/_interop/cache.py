@@ -72,13 +72,21 @@ def prepare(signature: Signature, offset: Offset, full_shape: Any) -> Prepared:
         prepared = Launches(described, described.split.origin(offset, full_shape, described.split.shape))
     else:
         prepared = Reference(described)
-    if written := [array for array in described.located if array.is_written and array.layout.kind is described.kind]:
+    written = [array for array in described.located if array.is_written and array.layout.kind is described.kind]
+    if written:
         prepared.run = described.kind.writing(prepared.run, written)  # type: ignore[method-assign]
-    # A device's own work cannot be interrupted, but that on a list takes several launches.
-    is_on_the_host = HOST.memory in (described.home.memory, described.backend.memory)
-    if any(own.is_written and (is_on_the_host or (own.name and own.index)) for own in described.located):
+    if _could_stop_half_written(described):
         prepared.run = uninterrupted(prepared.run)  # type: ignore[method-assign]
     return prepared
+
+
+def _could_stop_half_written(described: Described) -> bool:
+    """Whether Ctrl-C must be held back during the call."""
+    written = [array for array in described.located if array.is_written]
+    if HOST.memory in (described.home.memory, described.backend.memory):
+        return bool(written)
+    # One launch on a device cannot be interrupted, but a list of several arrays may take several launches.
+    return any(array.name is not None and array.index not in (None, 0) for array in written)
 
 
 def _with_step(call: Call, step: int) -> Call:
@@ -118,5 +126,5 @@ class _Copied(Prepared):
                 kind.assign(array.find(arrays, outs), bits)
         if outs:
             return list(outs)
-        pairs = zip(results, described.results, strict=True)
-        return self.given([described.kind.from_host(result.view(spec.dtype), described.home) for result, spec in pairs])
+        typed = [result.view(spec.dtype) for result, spec in zip(results, described.results, strict=True)]
+        return self.with_scalars([described.kind.from_host(result, described.home) for result in typed])

@@ -21,7 +21,10 @@ from .pieces import arrays_in, through_parts, with_totals
 
 LIBRARY = "Dask"
 Chunks = tuple[tuple[int, ...], ...]
+# How many pieces one task merges.
 _FAN_IN = 8
+# Dask's size for a chunk that spans its axis.
+_WHOLE_AXIS = -1
 # The meta of an array whose chunks are not arrays.
 _OBJECTS = np.empty(0, object)
 
@@ -80,12 +83,15 @@ def _chunks(call: Call, split: Split) -> Chunks:
                 lengths = tuple(-(-n // along.per_multiple) * split.multiples[along.axis] for n in lengths)
             if along:
                 wanted.setdefault(along.axis, lengths)
-    fixed = [-1 if not math.prod(split.shape) or multiple == NEVER_CUT else None for multiple in split.multiples]
-    sizes = tuple(
-        own or (_moved_to_multiples(wanted[axis], multiple, length) if axis in wanted else "auto")
-        for axis, (own, multiple, length) in enumerate(zip(fixed, split.multiples, split.shape, strict=True))
-    )
-    found = da.core.normalize_chunks(sizes, split.shape, dtype=np.float64)
+    sizes: list[Any] = []
+    for axis, (multiple, length) in enumerate(zip(split.multiples, split.shape, strict=True)):
+        if multiple == NEVER_CUT or 0 in split.shape:
+            sizes.append(_WHOLE_AXIS)
+        elif axis in wanted:
+            sizes.append(_moved_to_multiples(wanted[axis], multiple, length))
+        else:
+            sizes.append("auto")
+    found = da.core.normalize_chunks(tuple(sizes), split.shape, dtype=np.float64)
     return tuple(map(_moved_to_multiples, found, split.multiples, split.shape))
 
 
@@ -112,9 +118,9 @@ def _location(block_info: Any = None) -> Any:
 
 def _pieces(call: Call, split: Split, chunks: Chunks) -> Any:
     """An array with a chunk for each piece, which holds the list of its results."""
-    every = tuple(f"axis {axis}" for axis in range(len(chunks)))
+    all_labels = tuple(f"axis {axis}" for axis in range(len(chunks)))
     locations = da.map_blocks(_location, chunks=chunks, meta=_OBJECTS) if chunks else np.empty((0, 2), np.int64)
-    pairs = [locations, every if chunks else None]
+    pairs = [locations, all_labels if chunks else None]
     kept = call.arrays.copy()
     names = [name for name, array in kept.items() if isinstance(array, da.Array) or any(split.arrays.get(name, ()))]
     for name in names:
@@ -128,7 +134,7 @@ def _pieces(call: Call, split: Split, chunks: Chunks) -> Any:
             array = da.from_array(np.empty_like(array._meta, shape=array.shape), own, name=False, asarray=False)
         pairs += [array.rechunk(own), _labels(axes, name)]
     run = functools.partial(_run_piece, call.changed(arrays=kept), split.shape, names)
-    return da.blockwise(run, every, *pairs, align_arrays=False, meta=_OBJECTS, token=f"gpukern-{call.op.name}")
+    return da.blockwise(run, all_labels, *pairs, align_arrays=False, meta=_OBJECTS, token=f"gpukern-{call.op.name}")
 
 
 def _only(nested: Any) -> Any:
@@ -168,10 +174,10 @@ def _pick(index: int, nested: Any) -> Any:
 def _result(pieces: Any, index: int, spec: Spec, split: Split, chunks: Chunks, device_metas: Sequence[Any]) -> Any:
     axes = split.results[index]
     own, labels = _own_chunks(spec.shape, axes, split, chunks), _labels(axes, "result")
-    every = tuple(f"axis {axis}" for axis in range(len(chunks)))
+    all_labels = tuple(f"axis {axis}" for axis in range(len(chunks)))
     # Along the other axes the pieces agree, or have been merged into one.
-    if any(label not in labels for label in every):
-        pieces = pieces.blocks[tuple(slice(None) if label in labels else 0 for label in every)]
+    if any(label not in labels for label in all_labels):
+        pieces = pieces.blocks[tuple(slice(None) if label in labels else 0 for label in all_labels)]
     empty = (0,) * len(spec.shape)
     meta = (
         typed(np.empty_like(device_metas[0], stored(spec.dtype), shape=empty), spec.dtype)
@@ -179,8 +185,8 @@ def _result(pieces: Any, index: int, spec: Spec, split: Split, chunks: Chunks, d
         else np.empty(empty, spec.dtype)
     )
     lengths = dict(zip(labels, own, strict=True))
-    new_axes = {label: lengths[label] for label in labels if label not in every}
+    new_axes = {label: lengths[label] for label in labels if label not in all_labels}
     pick = functools.partial(_pick, index)
     return da.blockwise(
-        pick, labels, pieces, every, new_axes=new_axes, adjust_chunks=lengths, meta=meta, token="gpukern"
+        pick, labels, pieces, all_labels, new_axes=new_axes, adjust_chunks=lengths, meta=meta, token="gpukern"
     )

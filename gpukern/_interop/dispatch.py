@@ -71,7 +71,7 @@ def apply(
     """
     if type(rng) is Key and type(rng.step) is not int and stream is not None:
         arrays[KEY_STEP] = rng.step
-    # Arguments that need an adapter, or must be converted or refused, have a signature that is never prepared.
+    # The short way. Arguments that need an adapter, or must be converted or refused, never find a prepared call.
     if (type(rng) in _PLAIN_RNGS or isinstance(rng, Generator)) and type(offset) is int and type(check) is bool:
         outs = () if out is None else (out,)
         try:
@@ -80,10 +80,12 @@ def apply(
         except TypeError:
             # A length that PyTorch is tracing has no hash.
             prepared = None
-        if prepared and not (
-            prepared.is_foreign and (torch_is_watching() or torch_may_differentiate(arrays, prepared.sources, out))
-        ):
-            return prepared.run(arrays, outs, rng, stream, offset, full_shape)
+        if prepared:
+            torch_must_see_it = prepared.is_foreign and (
+                torch_is_watching() or torch_may_differentiate(arrays, prepared.differentiable_inputs, out)
+            )
+            if not torch_must_see_it:
+                return prepared.run(arrays, outs, rng, stream, offset, full_shape)
     call = Call(op, arrays, static, rng, stream, offset, full_shape, out, arguments.flag("check", check))
     adapter = _adapter_of_call(call)
     return cache.execute(call, device=device) if device and adapter is eager else adapter.apply(call, differentiable)
@@ -199,9 +201,10 @@ def can_write(array: Any) -> bool:
 
 
 def one_key(rng: Rng, arrays: Sequence[Any]) -> Key:
-    """A key for calls on each of `arrays`. Ranks must agree on it if any is shared, and a GPU may be capturing."""
+    """A key for calls on each of `arrays`, from the adapter of the array that asks the most of it."""
 
     def concern(array: Any) -> tuple[bool, bool, bool]:
+        # First one whose ranks must agree, then one whose GPU may be capturing, then one with a generator of its own.
         adapter = adapter_of(array)
         return hasattr(adapter, "local_shard"), _place(array) != HOST.memory.place, adapter is not eager
 

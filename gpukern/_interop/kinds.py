@@ -33,19 +33,22 @@ class Layout(NamedTuple):
 
 
 class Kind:
-    """Arrays that are a backend's own. The subclasses do the same sooner, or for another library."""
+    """How to read, make and copy one kind of array.
+
+    This class goes through the backend that owns the array. The subclasses for NumPy and CuPy are shortcuts.
+    """
 
     is_foreign = False
     # The seed of a call with no `rng`.
     fresh_seed = staticmethod(entropy_seed)
 
     def fields(self, array: Any) -> tuple[Any, ...]:
-        """Those of its `Layout`, in whatever form is quickest to read. They are part of the call's signature."""
+        """The fields of its `Layout`, in whatever form is quickest to read. They are part of the call's signature."""
         aligned = self.address(array) % array.itemsize == 0
         return self, owner_of(array), array.shape, array.dtype, array.strides, aligned, True
 
     def fields_of_each(self, arrays: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-        """Equal lists give equal results, which have a hash."""
+        """`fields` of each array of a list. The result has a hash, and is equal for lists that are laid out alike."""
         return tuple(map(self.fields, arrays))
 
     def layout(self, name: str, fields: tuple[Any, ...]) -> Layout:
@@ -138,7 +141,7 @@ class _Cupy(Kind):
 
 
 class _Others(Kind):
-    """Of what is no array, or must go through an adapter. No prepared call has it."""
+    """The kind of what is no array, or must go through an adapter. A signature that has it is never prepared."""
 
     def fields(self, array: Any) -> tuple[Any, ...]:
         return (self,)
@@ -181,8 +184,10 @@ KINDS = _Kinds({Listed: _Lists(), Float8Array: _Float8()})
 
 
 def kind_on(device: Backend) -> Kind:
-    """That of the results of a call with no arrays."""
-    return NUMPY if device.memory is HOST.memory else CUPY if device.name == "cuda" else OWN
+    """The kind of the results of a call with no arrays."""
+    if device.memory is HOST.memory:
+        return NUMPY
+    return CUPY if device.name == "cuda" else OWN
 
 
 def layout_of(name: str, array: Any) -> Layout:

@@ -32,10 +32,10 @@ class Launches(Prepared):
         self._is_current = device.runtime.is_current
         self._stream = kind.stream_getter(backend)
         stand_ins = self._stand_ins(recording)
-        has_only_lists = not any(array.name in described.op.inputs for array in described.located)
-        is_checked = bool(described.check and described.op.check and has_only_lists)
+        has_only_host_values = not any(array.name in described.op.inputs for array in described.located)
+        is_checked = bool(described.check and described.op.check and has_only_host_values)
         if is_checked:
-            self._check_lists(recording)
+            self._check_on_the_host(recording)
 
         def take_stream() -> Stream | None:
             recording.read_status()
@@ -77,7 +77,7 @@ class Launches(Prepared):
             results = self._recorded(arrays, outs, rng, names, first, self._stream())
             if outs:
                 return list(outs)
-            return results if self.gives_plain_results else self.given(results)
+            return self.with_scalars(results) if self.scalar_results else results
         except DataRefused:
             pass
         # A kernel found bad data. The reference runs the same check on the host, and raises an error that says where.
@@ -114,11 +114,11 @@ class Launches(Prepared):
         if self.overlap:
             addresses = [found[id(array)].buffer.name for array in self.overlap.arrays]
             recording.add(recording.call(self.overlap.check, *addresses))
-        if described.lists and not is_on_the_host:
-            found |= _sent_together(recording, self._runtime, described.lists)
+        if described.carried and not is_on_the_host:
+            found |= _sent_together(recording, self._runtime, described.carried)
         return found
 
-    def _check_lists(self, recording: Recording) -> None:
+    def _check_on_the_host(self, recording: Recording) -> None:
         """With no array on the device, the reference checks the call, and nothing waits."""
         op = self.described.op
 
@@ -127,7 +127,7 @@ class Launches(Prepared):
             take_inputs(HOST.memory, op, args)
             op.check(HOST, args)  # type: ignore[misc]
 
-        if self.described.lists:
+        if self.described.carried:
             recording.add(recording.call(check, "arrays"))
 
 

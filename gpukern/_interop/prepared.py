@@ -22,14 +22,15 @@ class Prepared:
         self.is_foreign = any(array.layout.kind.is_foreign for array in described.arrays)
         self.fresh_seed = kind.fresh_seed
         # The inputs through which autograd could reach a result.
-        self.sources = tuple(described.op.inputs) if varying_results(described.op, described.results) else ()
+        self.differentiable_inputs = (
+            tuple(described.op.inputs) if varying_results(described.op, described.results) else ()
+        )
         self.options = {**described.static, "check": described.check, "piece": described.piece, "found": None}
         self.check_numbers = described.op.check_numbers if described.numbers else None
         self.overlap = overlap_check(described.located, described.op.in_place)
         self._array_names = {array.name for array in described.arrays if array.name in described.op.inputs}
         # A result with no axes may be asked for as a NumPy scalar.
-        self._scalars = [i for i, spec in enumerate(described.results) if spec.scalar and kind is NUMPY]
-        self.gives_plain_results = not self._scalars
+        self.scalar_results = [i for i, spec in enumerate(described.results) if spec.scalar and kind is NUMPY]
 
     def run(
         self, arrays: dict[str, Any], outs: Sequence[Any], rng: Rng, names: Any, offset: Offset, full_shape: Any
@@ -53,8 +54,8 @@ class Prepared:
             setattr(args, name, on_host(arrays[name]))
         return args
 
-    def given(self, results: list[Any]) -> list[Any]:
-        for i in self._scalars:
+    def with_scalars(self, results: list[Any]) -> list[Any]:
+        for i in self.scalar_results:
             results[i] = results[i][()]
         return results
 
@@ -80,4 +81,4 @@ class Reference(Prepared):
         results = perform(HOST, described.op, self.host_args(arrays), described.results, views, take_stream, origin)
         if described.kind is not NUMPY:
             results = [described.kind.from_host(result, described.home) for result in results]
-        return list(outs) or self.given(results)
+        return list(outs) or self.with_scalars(results)

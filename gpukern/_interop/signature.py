@@ -13,19 +13,19 @@ class Signature(NamedTuple):
     """All that a prepared call depends on, and so the cache's key. It holds no number, address or key."""
 
     op: Op
-    # The forced backend's name or None. For a call with no array: the backend that it gets, and its `device`.
+    # The forced backend's name, or None. A call with no array has (the backend that it gets, its `device`) instead.
     backend: Any
     # For each input: None, the type of a number, `Kind.fields` of an array, or for a list `list` and its entries.
     inputs: tuple[Any, ...]
     # The entries of `out`, or of the arrays that an adapter brings for the results.
     outs: tuple[Any, ...]
-    # The fields of a key's step that is an array. Else whether the call draws random numbers.
+    # Whether the call draws random numbers. If its key's step is an array, that array's `Kind.fields` instead.
     noise: Any
     # Each option's name and value, and what tells it from an equal one: 1 from 1.0 and True, or 0.0 from -0.0.
     static: tuple[Any, ...]
     check: bool
     piece: Any
-    # In words, since it is not checked yet.
+    # As its repr, since it is not checked yet and may have no hash.
     full_shape: str | None
 
 
@@ -88,7 +88,9 @@ def _entries(items: Sequence[Any]) -> Iterable[Any]:
 
 def _entry(item: Any) -> Any:
     own = type(item)
-    return None if item is None else own if own in (float, int) else KINDS[own].fields(item)
+    if item is None:
+        return None
+    return own if own in (float, int) else KINDS[own].fields(item)
 
 
 class Argument(NamedTuple):
@@ -169,15 +171,18 @@ class Described:
     def _locate(self, device: Backend | None) -> None:
         """Sets `home`, which holds the arrays and gets the results, their `kind`, and the `backend` that computes.
 
-        The arrays that lie at home are `located`. The others are `lists`, which go wherever the call runs.
+        The arrays that lie at home are `located`. The others, such as lists, are `carried` to wherever the call runs.
         """
         is_on_a_device = any(array.layout.device not in (None, HOST) for array in self.arrays)
         self.located: list[Argument] = []
-        self.lists: list[Argument] = []
+        self.carried: list[Argument] = []
         for array in self.arrays:
             # On the host, an array with no axes is as good as a number.
             is_number = array.layout.device is HOST and not array.layout.shape and not array.is_written
-            (self.lists if not array.layout.device or (is_number and is_on_a_device) else self.located).append(array)
+            if array.layout.device is None or (is_number and is_on_a_device):
+                self.carried.append(array)
+            else:
+                self.located.append(array)
         for array in self.located:
             first = self.located[0]
             if (device := array.layout.device) is not first.layout.device:
@@ -192,7 +197,9 @@ class Described:
 
 
 def _filled(given: Any, value_of: Callable[[Argument], Any]) -> Any:
-    return [_filled(item, value_of) for item in given] if type(given) is list else given and value_of(given)
+    if type(given) is list:
+        return [_filled(item, value_of) for item in given]
+    return None if given is None else value_of(given)
 
 
 def _spec(array: Argument) -> Spec:

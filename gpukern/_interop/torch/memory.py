@@ -89,7 +89,7 @@ def _torch_device(device: Any) -> Any:
 
 
 class _DenseTensors(tuple[Any, ...]):
-    """It holds the outline of each, and yields its fields."""
+    """The fields of a list of dense tensors. It stores only each one's device, shape and dtype, and hashes once."""
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return ((TENSORS, outline, dense_strides(outline[1], 1), None) for outline in super().__iter__())

@@ -2,8 +2,8 @@
 
 A loop over recorded steps would take as long as the launch itself. For `stochastic_round` the lines are about these:
 
-    held2 = c0()
-    v2 = c1(held2)
+    held_v2 = c0()
+    v2 = c1(held_v2)
     c2(c3, c4, (v2, v0, c5, first, c6, seed, tag, step, c7), c8, stream)
 
 Each `v` is an address or a number of the call, and each `c` a constant. The text holds nothing that a user wrote.
@@ -210,7 +210,8 @@ def _format(value: Any) -> str:
     """As the module `struct` writes it."""
     if type(value) is Struct:
         return f"{8 * len(value)}s"
-    return "d" if isinstance(value, float) or (type(value) is Number and value.kind is float) else "q"
+    is_float = value.kind is float if type(value) is Number else isinstance(value, float)
+    return "d" if is_float else "q"
 
 
 def _require_clear(runtime: Runtime, status: int, stream: Any) -> None:
