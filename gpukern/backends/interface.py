@@ -12,7 +12,7 @@ from .._core.dtypes import DType
 from .._core.shards import Origin as Origin
 from .._core.shards import Shard as Shard
 
-# A NumPy array, a device array, or a plan's stand-in for one.
+# A NumPy array, a device array, or a plan's stand-in for one. A public function's result is of its caller's library.
 Array: TypeAlias = Any
 # A number, or an array that broadcasts against the result.
 Operand: TypeAlias = Any

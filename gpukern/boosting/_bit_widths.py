@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core import arguments
+from .._core.array_types import IntegersLike
 from .._core.data_checks import require_within
 from .._core.dtypes import INT8, INTEGERS
 from .._core.operation import Args, Input, Op, Spec
@@ -18,7 +19,7 @@ def _most_rows(bins: int) -> int:
     return (2**32 - 1) // bins
 
 
-def _width(name: str, rows: int, bins: int) -> int:
+def _width(name: str, rows: Any, bins: int) -> int:
     most = arguments.integer(name, rows) * bins
     if most >= 2**32:
         raise ValueError(f"{name} must be in [0, {_most_rows(bins)}] to fit 32 bits with {bins} bins, got {rows}")
@@ -48,7 +49,7 @@ HISTOGRAM_BITS = Op(
 
 
 @traceable
-def histogram_bits(row_counts: Any, num_bins: int = 4, *, check: bool = True) -> Any:
+def histogram_bits(row_counts: IntegersLike, num_bins: int = 4, *, check: bool = True) -> Any:  # shaped as row_counts
     """8 where rows x `num_bins` < 256, 16 where it is < 65536, and 32 where it is < 2**32.
 
     A number gives an int, and an array gives int8. A count that is negative or too large is an error, or

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import ArrayLike, ProcessGroup, Scalar
 from .._core.data_checks import require_within
 from .._core.dtypes import FLOAT64, INT8, LARGEST_FLOAT
 from .._core.keys import Generator, Rng, take_key
@@ -117,17 +118,17 @@ MAXIMA = Op(
 
 @traceable
 def discretize_gradients(
-    gradients: Any,
-    hessians: Any,
+    gradients: ArrayLike,  # (n,)
+    hessians: ArrayLike,  # (n,)
     *,
     num_bins: int = 4,
     stochastic: bool = True,
     constant_hessian: bool = False,
-    max_abs: tuple[Any, Any] | None = None,
+    max_abs: tuple[Scalar, Scalar] | None = None,
     rng: Rng = None,
     offset: Offset | None = None,
     full_shape: Size | None = None,
-    group: Any = None,
+    group: ProcessGroup | None = None,
     check: bool = True,
 ) -> DiscretizedGradients:
     """Gradient codes in [-(B // 2), B // 2] and hessian codes in [0, B], for B = `num_bins` from 2 to 127.

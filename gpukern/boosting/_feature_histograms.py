@@ -1,11 +1,12 @@
 """Integer histograms of gradient codes by feature bin."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from .._core import arguments
+from .._core.array_types import AnyArray, IntegersLike, ProcessGroup
 from .._core.data_checks import BadData, is_set, require_within
 from .._core.dtypes import INT8, INT64, INTEGERS, UINT8, DTypeSet
 from .._core.operation import Args, Input, Op, Spec
@@ -50,14 +51,14 @@ FEATURE_HISTOGRAMS = Op("feature_histograms", _INPUTS, _infer, _run, _split)
 
 @traceable
 def feature_histograms(
-    binned: Any,
+    binned: AnyArray,  # (n, features)
     discretized: DiscretizedGradients,
     num_feature_bins: int,
     *,
-    rows: Any = None,
-    group: Any = None,
+    rows: IntegersLike | None = None,  # (chosen,)
+    group: ProcessGroup | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # (features, num_feature_bins, 2)
     """Exact int64 sums of the codes, of shape (features, `num_feature_bins`, 2) with the hessian first.
 
     `binned` is uint8 of shape (n, features), and is copied unless it is in C order.

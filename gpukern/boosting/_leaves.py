@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _old_pickles
 from .._core import arguments
+from .._core.array_types import ArrayLike, IntegersLike, ProcessGroup
 from .._core.data_checks import is_set, require_within
 from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT
 from .._core.operation import ARRAY, Args, Input, Op, Spec
@@ -152,7 +153,13 @@ class LeafSums:
 
 @traceable
 def leaf_sums(
-    gradients: Any, hessians: Any, leaf_index: Any, num_leaves: int, *, group: Any = None, check: bool = True
+    gradients: ArrayLike,  # (n,)
+    hessians: ArrayLike,  # (n,)
+    leaf_index: IntegersLike,  # (n,)
+    num_leaves: int,
+    *,
+    group: ProcessGroup | None = None,
+    check: bool = True,
 ) -> LeafSums:
     """The exact sums of each leaf, for shards to merge. Row order does not matter.
     With a torch.distributed `group` they are the sums over all its ranks.
@@ -182,17 +189,17 @@ def _summed(
 
 @traceable
 def leaf_outputs(
-    gradients: Any,
-    hessians: Any,
-    leaf_index: Any,
+    gradients: ArrayLike,  # (n,)
+    hessians: ArrayLike,  # (n,)
+    leaf_index: IntegersLike,  # (n,)
     num_leaves: int,
     *,
     l1: float = 0.0,
     l2: float = 0.0,
     max_delta_step: float = 0.0,
-    group: Any = None,
+    group: ProcessGroup | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # (num_leaves,)
     """float64 leaf values -sign(G) max(0, |G| - l1) / (H + l2), or 0 where H + l2 is 0.
 
     They are clamped to +-`max_delta_step` if that is positive. G and H are each leaf's sums, equal to

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core import arguments
+from .._core.array_types import ArrayLike, ProcessGroup
 from .._core.dtypes import FLOAT64
 from .._core.operation import ARRAY, Args, Op, Spec
 from .._core.splits import Reduce
@@ -59,8 +60,13 @@ CALIBRATE = Op("calibrate", {"x": ARRAY}, _infer, _run, Reduce("x", through=(TAL
 
 @traceable
 def calibrate(
-    data: Any, method: str = "percentile", *, axis: int | None = None, group: Any = None, **options: Any
-) -> Array:
+    data: ArrayLike | Iterable[ArrayLike],
+    method: str = "percentile",
+    *,
+    axis: int | None = None,
+    group: ProcessGroup | None = None,
+    **options: Any,
+) -> Array:  # (), or (channels,) with an axis
     """The threshold of an array, or of an iterable of batches, which is read once and not kept.
 
     `options` are those of `Histogram` and of its `threshold`, and `check`. With a torch.distributed `group` the data
@@ -84,9 +90,9 @@ def calibrate(
         # The largest magnitude does not depend on the bins.
         static = {"axis": axis, "bins": _FEWEST_BINS if method == "max" else bins, "nonfinite": nonfinite}
         return lazily_on_host(apply(CALIBRATE, {"x": data}, static | {"search": search}, check=check)[0])
-    return _of_batches(Histogram(axis, bins, nonfinite), [data] if is_one else data, group, check).threshold(
-        method, **options, check=check
-    )
+    batches: Any = [data] if is_one else data
+    histogram = _of_batches(Histogram(axis, bins, nonfinite), batches, group, check)
+    return histogram.threshold(method, **options, check=check)
 
 
 @outside_graphs

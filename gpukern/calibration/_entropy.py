@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from .._core import arguments
 from .._core.arguments import Shape
+from .._core.array_types import ArrayLike
 from .._core.data_checks import BadData
 from .._core.dtypes import FLOAT64
 from .._core.operation import ARRAY, Args, Op, Spec
@@ -76,8 +77,12 @@ def _search(op: Op, counts: Any, edges: Any, levels: int, check: bool) -> tuple[
 
 @traceable
 def entropy_threshold(
-    counts: Any, edges: Any, num_quantized_bins: int = 255, *, check: bool = True
-) -> tuple[Array, Array]:
+    counts: ArrayLike,  # (..., bins)
+    edges: ArrayLike,  # (..., bins + 1)
+    num_quantized_bins: int = 255,
+    *,
+    check: bool = True,
+) -> tuple[Array, Array]:  # each (...)
     """The threshold whose quantized histogram has the least KL divergence, and that divergence.
 
     This is MXNet's `calibrate_entropy` in float64, batched over the leading axes of `counts`; `edges`
@@ -93,7 +98,13 @@ def entropy_threshold(
 
 
 @traceable
-def entropy_curve(counts: Any, edges: Any, num_quantized_bins: int = 255, *, check: bool = True) -> tuple[Array, Array]:
+def entropy_curve(
+    counts: ArrayLike,  # (..., bins)
+    edges: ArrayLike,  # (..., bins + 1)
+    num_quantized_bins: int = 255,
+    *,
+    check: bool = True,
+) -> tuple[Array, Array]:  # each (..., candidates)
     """Every candidate of `entropy_threshold`: thresholds and divergences along a new last axis.
 
     >>> thresholds, divergences = gk.calibration.entropy_curve([1, 4, 9, 20, 9, 4, 1], np.arange(-3.5, 4), 3)

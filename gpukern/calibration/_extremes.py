@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Shape
+from .._core.array_types import ArrayLike
 from .._core.dtypes import FLOAT64
 from .._core.operation import ARRAY, Args, Op, Spec
 from .._core.splits import Reduce
@@ -51,7 +52,7 @@ EXTREMES = Op(
 
 
 @traceable
-def extremes(x: Any, axis: int | None = None) -> tuple[Array, Array]:
+def extremes(x: ArrayLike, axis: int | None = None) -> tuple[Array, Array]:  # each (), or (channels,)
     """The least and the greatest finite value in float64, in one pass: of all x, or for each index of `axis`.
 
     Where there is no finite value they are inf and -inf.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core import arguments
+from .._core.array_types import ArrayLike
 from .._core.dtypes import FLOAT64, INT64
 from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.splits import Reduce
@@ -36,7 +37,7 @@ HISTOGRAM = Op(
 
 
 @traceable
-def histogram(x: Any, bins: int, range: tuple[float, float]) -> tuple[Array, Array]:
+def histogram(x: ArrayLike, bins: int, range: tuple[float, float]) -> tuple[Array, Array]:  # (bins,), (bins + 1,)
     """int64 counts and float64 edges, equal to `numpy.histogram` of the values as float64.
 
     Values outside `range`, and NaN, are not counted. The last bin includes its right edge.

@@ -1,10 +1,9 @@
 """From a threshold to the scale that `quantize` takes."""
 
-from typing import Any
-
 import ml_dtypes
 
 from .._core import arguments
+from .._core.array_types import ArrayLike, DTypeLike
 from .._core.data_checks import require_within
 from .._core.dtypes import E4M3, E5M2, FLOAT8S, FLOAT64, INT4, INTEGERS, LARGEST_FLOAT, UINT4, DTypeSet
 from .._core.operation import ARRAY, Args, Op, Spec
@@ -31,7 +30,7 @@ SCALE = Op("scale", {"threshold": ARRAY}, _infer, _run, Elementwise("threshold")
 
 
 @traceable
-def scale(threshold: Any, dtype: Any = "int8", *, check: bool = True) -> Array:
+def scale(threshold: ArrayLike, dtype: DTypeLike = "int8", *, check: bool = True) -> Array:  # shaped as threshold
     """The float64 scale at which `threshold` is the largest code of `dtype`. A threshold of 0, as a channel of zeros
     has, gives 1: any scale serves there, but `quantize` cannot divide by 0.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _old_pickles
 from .._core import arguments
+from .._core.array_types import ArrayLike, ProcessGroup
 from .._core.files import PathName, reading, staged
 from .._interop import (
     apply,
@@ -61,7 +62,7 @@ class Histogram:
         self._is_temporary = False
 
     @outside_graphs
-    def update(self, x: Any, *, check: bool = True) -> "Histogram":
+    def update(self, x: ArrayLike, *, check: bool = True) -> "Histogram":
         """Counts a batch of any shape, and returns this histogram. A refused or interrupted batch leaves it
         unchanged. With `check=False`, NaN and inf are skipped."""
         check = arguments.flag("check", check)
@@ -96,7 +97,7 @@ class Histogram:
         return self._add(more, like, False)
 
     @outside_graphs
-    def all_reduce(self, group: Any = None) -> "Histogram":
+    def all_reduce(self, group: ProcessGroup | None = None) -> "Histogram":
         """Merges the histograms of all ranks of a torch.distributed `group`, by default the world, into each of
         them. Returns this one. Every rank must call it, even one that has seen no values."""
         group = default_group() if group is None else group
@@ -137,7 +138,7 @@ class Histogram:
         percentile: float = 99.999,
         max_clipped: float = 1e-5,
         check: bool = True,
-    ) -> Array:
+    ) -> Array:  # (), or (channels,) with an axis
         """The float64 magnitude at which to clip, for signed codes of `bits` bits: a bin's edge, or the largest
         magnitude if that is less. All zeros give 0, and a channel whose values were all skipped NaN.
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import AnyArray
 from .._core.dtypes import FLOATS
 from .._core.keys import Rng
 from .._core.records import record
@@ -52,7 +53,13 @@ class Initializer:
 
     @traceable
     def __call__(
-        self, name: str, array: Array, *, rng: Rng = None, offset: Offset | None = None, full_shape: Size | None = None
+        self,
+        name: str,
+        array: AnyArray,
+        *,
+        rng: Rng = None,
+        offset: Offset | None = None,
+        full_shape: Size | None = None,
     ) -> Array:
         """Fills `array` in place and returns it. A shard gives its `offset` and `full_shape`."""
         parameter = Parameter(name, array, rng, offset, full_shape)
@@ -156,13 +163,15 @@ def initialize(
             raise TypeError(f"shards[{name!r}] must be (offset, full_shape), got {arguments.describe(shard)}")
 
     plan = []
-    doubtful = may_be_buffers(named) if named is parameters else set()
+    possible_buffers = may_be_buffers(named) if named is parameters else set()
     # In order of name, so that tied weights end the same however the mapping is ordered.
     for name, array in sorted(named.items(), key=lambda item: str(item[0])):
         parameter = Parameter(name, array, rng, *shards.get(name, (None, None)))
         override = next((value for pattern, value in patterns.items() if fnmatch.fnmatchcase(name, pattern)), None)
-        if name in doubtful and not override and (parameter.dtype in FLOATS or initializer._choose(parameter)):
-            _require_surely_a_parameter(parameter)
+        if name in possible_buffers and not override:
+            would_be_written = parameter.dtype in FLOATS or initializer._choose(parameter)
+            if would_be_written:
+                _require_surely_a_parameter(parameter)
         plan.append((parameter, override._choose_unnamed(parameter) if override else initializer._choose(parameter)))
     for name, array in buffers.items():
         if name.endswith(_STATISTICS):

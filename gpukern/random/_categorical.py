@@ -1,10 +1,10 @@
 """Draws of categories, by their weights."""
 
 import math
-from typing import Any
 
 from .. import _old_pickles
 from .._core import arguments
+from .._core.array_types import AnyArray, ArrayLike
 from .._core.dtypes import INT64
 from .._core.keys import Rng
 from .._core.operation import ARRAY, Args, Input, Op, Spec
@@ -50,15 +50,15 @@ MULTINOMIAL = Op("multinomial", {"weights": ARRAY}, _infer, _run, _ROWS, _check,
 
 @traceable
 def multinomial(
-    weights: Any,
+    weights: ArrayLike,  # (..., categories)
     num_samples: int = 1,
     replacement: bool = False,
     *,
     rng: Rng = None,
     offset: int = 0,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # (..., num_samples)
     """int64 category indices of shape (..., num_samples), drawn in proportion to `weights`.
 
     Weights need not sum to 1, and a zero weight is never drawn. Without replacement the order is that of
@@ -125,15 +125,26 @@ class Categorical:
     """
 
     @outside_graphs
-    def __init__(self, weights: Any, *, check: bool = True) -> None:
+    def __init__(
+        self,
+        weights: ArrayLike,  # (..., categories)
+        *,
+        check: bool = True,
+    ) -> None:
         require_readable("weights", weights)
         self._tables = Tables(*apply(_TABULATE, {"weights": weights}, {}, check=check))
         self._shape = spec_of("weights", weights).shape
 
     @outside_graphs
     def sample(
-        self, num_samples: int, *, first_draw: int = 0, rng: Rng = None, offset: int = 0, out: Array | None = None
-    ) -> Array:
+        self,
+        num_samples: int,
+        *,
+        first_draw: int = 0,
+        rng: Rng = None,
+        offset: int = 0,
+        out: AnyArray | None = None,
+    ) -> Array:  # (..., num_samples)
         """int64 indices of shape (..., num_samples): `multinomial`'s draws with replacement, from `first_draw` on."""
         draws = arguments.integer("num_samples", num_samples)
         first_draw = arguments.integer("first_draw", first_draw)

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
+from .._core.array_types import AnyArray, ArrayLike
 from .._core.data_checks import require_within
 from .._core.dtypes import INT64, INTEGERS, UINT64
 from .._core.keys import Rng
@@ -68,16 +69,16 @@ POISSON = Op(
 
 @traceable
 def binomial(
-    n: Any,
-    p: Any,
+    n: ArrayLike,
+    p: ArrayLike,
     size: Size | None = None,
     *,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """The int64 number of successes in `n` trials of probability `p`, in a time that does not grow with `n`.
 
     `n` is an integer below 2**63. The law is exact to float64's rounding, and every integer can be drawn.
@@ -86,23 +87,22 @@ def binomial(
     >>> round(float(counts.mean()), -6), round(float(counts.std()), -5)
     (250000000000.0, 400000.0)
     """
-    call: dict[str, Any]
     arrays = {"n": _trials(n), "p": p}
-    call = {"offset": offset, "full_shape": full_shape, "out": out, "check": check}
+    call: dict[str, Any] = {"offset": offset, "full_shape": full_shape, "out": out, "check": check}
     return apply(BINOMIAL, arrays, size_options(size, out), rng=rng, stream=("binomial",), **call)[0]
 
 
 @traceable
 def poisson(
-    lam: Any,
+    lam: ArrayLike,
     size: Size | None = None,
     *,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # size, or else shaped as lam
     """int64 Poisson counts with mean `lam`, at most 9e18, in a time that does not grow with it.
 
     The law is exact to float64's rounding, and every integer can be drawn.
@@ -162,15 +162,15 @@ MULTINOMIAL_COUNTS = Op(
 
 @traceable
 def multinomial_counts(
-    n: Any,
-    weights: Any,
+    n: ArrayLike,  # (...)
+    weights: ArrayLike,  # (..., categories)
     size: Size | None = None,
     *,
     rng: Rng = None,
     offset: int = 0,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # (..., categories)
     """How many of `n` draws fall on each category, as int64 along the last axis, in a time that does not grow with `n`.
 
     `weights` need not sum to 1, and a zero weight counts 0. As in NumPy, `n` and the rows of `weights` broadcast
@@ -180,8 +180,7 @@ def multinomial_counts(
     >>> counts.sum(axis=1).tolist(), (counts[1] / 10**12).round(3).tolist()
     ([10, 1000000000000], [0.25, 0.0, 0.75])
     """
-    call: dict[str, Any]
     arrays = {"weights": weights, "n": _trials(n)}
-    call = {"offset": offset, "out": out, "check": check}
+    call: dict[str, Any] = {"offset": offset, "out": out, "check": check}
     static = {"size": None if size is None else arguments.shape_of("size", size)}
     return apply(MULTINOMIAL_COUNTS, arrays, static, rng=rng, stream=("multinomial_counts",), **call)[0]

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
+from .._core.array_types import AnyArray, ArrayLike, DTypeLike
 from .._core.data_checks import BadData, element
 from .._core.derivatives import inputs_only
 from .._core.keys import Rng
@@ -78,17 +79,17 @@ DIRICHLET_SLOPES = Op(
 
 @traceable
 def dirichlet(
-    alpha: Any,
+    alpha: ArrayLike,  # (..., categories)
     size: Size | None = None,
     *,
     log: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: int = 0,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     differentiable: bool = False,
-) -> Array:
+) -> Array:  # (*size, ..., categories)
     """Dirichlet along the last axis of `alpha`; `size` prepends axes.
 
     Rows are normalized in log space, so any positive alpha, however small, has the right law. A zero alpha

@@ -4,6 +4,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import AnyArray, IntegersLike
 from .._core.dtypes import FLOAT32, INTEGERS, UINT32, DTypeSet
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
@@ -38,7 +39,10 @@ PHILOX = Op(
 
 
 @traceable
-def philox4x32(counter: Any, key: Any) -> Array:
+def philox4x32(
+    counter: IntegersLike,  # (..., 4)
+    key: IntegersLike,  # (..., 2)
+) -> Array:  # (..., 4)
     """The bare Philox4x32-10 function of Salmon, Moraes, Dror and Shaw (2011).
 
     `counter` is uint32 of shape (..., 4) and `key` of shape (..., 2). Their leading axes broadcast.
@@ -69,7 +73,12 @@ BITS = Op("bits", {}, lambda args: [Spec(args.piece or args.size or (), UINT32)]
 
 @traceable
 def bits(
-    size: Size, *, rng: Rng = None, offset: Offset = 0, full_shape: Size | None = None, out: Array | None = None
+    size: Size,
+    *,
+    rng: Rng = None,
+    offset: Offset = 0,
+    full_shape: Size | None = None,
+    out: AnyArray | None = None,
 ) -> Array:
     """Uniform uint32 words.
 

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import AnyArray, ArrayLike, Scalar
 from .._core.dtypes import E4M3, E8M0, FLOAT16, FLOATS, UINT8, DTypeSet, bytes_of
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
@@ -213,18 +214,18 @@ def _to_own_shards(arrays: dict[str, list[Any]], placements: dict[int, Placement
 
 @traceable
 def adamw_step(
-    params: Sequence[Any],
-    grads: Sequence[Any],
-    exp_avgs: Sequence[Any],
-    exp_avg_sqs: Sequence[Any],
+    params: Sequence[AnyArray | None],
+    grads: Sequence[AnyArray | None],  # each shaped as its parameter, as are the moments
+    exp_avgs: Sequence[AnyArray | Blocks | None],
+    exp_avg_sqs: Sequence[AnyArray | RootBlocks | None],
     *,
-    step: Any,
-    lr: Any,
+    step: ArrayLike,  # (), or (len(params),)
+    lr: Scalar,
     betas: tuple[float, float] = (0.9, 0.999),
     eps: float = 1e-8,
     weight_decay: float = 0.01,
-    grad_scale: Any = 1.0,
-    skip: Any = False,
+    grad_scale: Scalar = 1.0,
+    skip: Scalar = False,
     rng: Rng = None,
     shards: Sequence[Placement | None] | Mapping[int, Placement] | None = None,
 ) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 
 from .._core import arguments
 from .._core.arguments import Shape
+from .._core.array_types import AnyArray
 from .._core.records import record
 from .._interop import spec_of
 from ..backends.interface import Array
@@ -33,7 +34,7 @@ def _values(name: str, moment: Array | Blocks) -> Array:
     return moment
 
 
-def quantize_moments(exp_avg: Array | Blocks, exp_avg_sq: Array | Blocks) -> tuple[Blocks, RootBlocks]:
+def quantize_moments(exp_avg: AnyArray | Blocks, exp_avg_sq: AnyArray | Blocks) -> tuple[Blocks, RootBlocks]:
     """AdamW's moments m and v, each an array or `Blocks`, rounded to the nearest mxfp8 that `adamw_step` takes.
 
     Where v has underflowed to 0 and m has not, v becomes m ** 2, so that the next step stays near the learning rate.
