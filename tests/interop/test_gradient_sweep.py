@@ -10,6 +10,7 @@ from gpukern._selftest._example_calls import EXAMPLES
 from tests.calls import arrays_of
 from tests.interop import frameworks
 
+pytestmark = pytest.mark.frameworks
 jax = frameworks.import_jax()
 STEP = 2.0**-26
 # Scales and thresholds are constants. These are their places among the results of the examples that start so.

@@ -6,12 +6,17 @@ import sys
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from gpukern._core import jax_private, torch_private
 from tests.interop.frameworks import import_jax
+
+pytestmark = pytest.mark.frameworks
 
 
 @pytest.mark.parametrize(
