@@ -38,7 +38,7 @@ CHOSEN = pytest.StashKey()
 
 
 def pytest_addoption(parser):
-    text = "default: all that can run, with native, which is slow to compile, on the pinned digests alone"
+    text = "default: all that can run, but native, which is slow to compile, only for the tests with its marker"
     parser.addoption("--backend", action="append", choices=list(WHY_NOT), help=text)
     parser.addoption("--all-architectures", action="store_true", help="compile for every GPU, and not only sm_90")
     parser.addoption("--require-all", action="store_true", help="fail where a package or a compiler is missing")
@@ -64,7 +64,7 @@ def pytest_report_header(config):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         chosen = metafunc.config.stash[CHOSEN]
-        if not metafunc.config.getoption("--backend") and metafunc.definition.path.name != "test_pinned.py":
+        if not metafunc.config.getoption("--backend"):
             chosen = [name for name in chosen if name != "native"]
         metafunc.parametrize("backend", chosen, indirect=True)
     if metafunc.definition.get_closest_marker("every_architecture"):
