@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from gpukern.backends.native.cache import cached
+from gpukern.backends.disk_cache import cached
 from gpukern.backends.plans import sources
 
 # Neither changes the code. The first says which line each instruction comes from, and the second reports spills.

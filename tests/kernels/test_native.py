@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.backends import native
-from gpukern.backends.native import cache
+from gpukern.backends import disk_cache, native
 from gpukern.backends.plans import sources
 from tests.support import ROOT, reference, run_plan
 
@@ -76,7 +75,7 @@ first = {DRAW}
 if os.fork() == 0:
     os._exit({DRAW} != first)
 print(first, os.wait()[1])"""
-    assert output(start(script, cache.folder().parent, OMP_NUM_THREADS="4")) == f"{EXPECTED} 0"
+    assert output(start(script, disk_cache.folder().parent, OMP_NUM_THREADS="4")) == f"{EXPECTED} 0"
 
 
 @pytest.mark.parametrize(("variable", "threads"), [("1", 1), ("5,2", 5), ("", None), ("0", None), ("many", None)])

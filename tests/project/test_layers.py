@@ -22,8 +22,11 @@ LEVELS = {
     "onnx": 4,
     "testing": 4,
     "torch": 4,
-    "_command": 5,
+    "_selftest": 5,
+    "_command": 6,
 }
+# Within gpukern/backends. Its other modules are shared by all of these, and __init__.py chooses among them.
+BACKEND_LEVELS = {"numpy": 1, "plans": 1, "cuda": 2, "native": 2, "": 3}
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "gpukern").rglob("*.py")
@@ -65,6 +68,17 @@ def test_a_cycle_through_a_function_is_caught():
 def test_imports_point_down():
     pairs = [(name, other) for name, found in IMPORTS.items() for other in found & FILES.keys()]
     assert [pair for pair in pairs if LEVELS.get(layer(pair[1]), 0) > LEVELS.get(layer(pair[0]), 9)] == []
+
+
+def test_every_folder_has_a_level():
+    assert {path.parent.name for path in ROOT.glob("gpukern/*/__init__.py")} == LEVELS.keys()
+
+
+def test_within_the_backends_imports_point_down_and_never_sideways():
+    parts = {name: [*name.split("."), ""][2] for name in FILES if layer(name) == "backends"}
+    pairs = {(parts[name], parts[other]) for name in parts for other in IMPORTS[name] & parts.keys()}
+    between_parts = [(part, other) for part, other in pairs if part != other and other in BACKEND_LEVELS]
+    assert [pair for pair in between_parts if BACKEND_LEVELS[pair[1]] >= BACKEND_LEVELS.get(pair[0], 0)] == []
 
 
 def test_a_family_knows_no_array_library():

@@ -14,8 +14,8 @@ import numpy as np
 from ..._core.dtypes import UINT8, UNSIGNED, DType
 from ..._core.shapes import dense_strides, extent
 from .. import qr
+from ..disk_cache import cached
 from ..interface import NO_UPLOAD_IN_A_GRAPH, NO_WAIT_IN_A_GRAPH, Array, Backend, Launch, Memory
-from ..native.cache import cached
 from ..plans.sources import CUSTOM, OPTIONS, Module, source
 from ..plans.tuning import GPU
 

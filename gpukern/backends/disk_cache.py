@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from ..._core.files import staged
+from .._core.files import staged
 
 
 def folder() -> Path | None:
