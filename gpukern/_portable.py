@@ -1,10 +1,10 @@
 """For a program that runs on a machine with a GPU and on one without."""
 
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
+from ._core.array_types import ArrayLike
 from ._interop import is_array, lazily_on_host, to_host
 from .backends import backend_for
 
@@ -19,7 +19,7 @@ def array_module() -> ModuleType:
     return backend_for(None).array_module()
 
 
-def to_numpy(x: Any) -> np.ndarray:
+def to_numpy(x: ArrayLike) -> np.ndarray:
     """The values of a NumPy, CuPy, PyTorch, JAX or Dask array, on the host. bfloat16 and float8 keep their dtypes.
 
     A NumPy array comes back as it is. Any other is copied, which waits for its device.

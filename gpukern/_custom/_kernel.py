@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import AnyArray, ArrayLike
 from .._core.dtypes import BOOL, INTEGERS, DType, native_order
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
@@ -20,7 +21,8 @@ from ..backends import HOST
 from ..backends.interface import Array, Body, Computer, Origin, Parameter, Stream
 from ._text import TYPES, Declared, explained, parsed
 
-# An operation has a fixed list of inputs. A kernel's parameters take these in order, outputs for what they start as.
+# An operation has a fixed list of inputs, so a kernel's parameters take these in order. An output takes one too, which
+# holds the values that it starts with.
 _ELEMENTS = tuple(f"parameter {number}" for number in range(16))
 _TABLES = tuple(f"raw parameter {number}" for number in range(4))
 
@@ -97,7 +99,8 @@ class ElementwiseKernel:
     def __init__(self, in_params: str, out_params: str, operation: str, name: str = "kernel") -> None:
         self.in_params = arguments.text("in_params", in_params)
         self.out_params = arguments.text("out_params", out_params)
-        self.operation, self.name = arguments.text("operation", operation), arguments.text("name", name)
+        self.operation = arguments.text("operation", operation)
+        self.name = arguments.text("name", name)
         if not re.fullmatch(r"\w+", name, re.ASCII):
             raise ValueError(f"name must be of letters, digits and underscores, got {name!r}")
         are_raw = [parameter.is_raw for parameter in parsed(in_params, out_params, operation).parameters]
@@ -107,12 +110,12 @@ class ElementwiseKernel:
     @traceable
     def __call__(
         self,
-        *args: Any,
+        *args: ArrayLike,
         size: Size | None = None,
         rng: Rng = None,
         offset: Offset = 0,
         full_shape: Size | None = None,
-        out: Any = None,
+        out: AnyArray | Sequence[AnyArray] | None = None,
         check: bool = True,
     ) -> Any:
         """The output, or a tuple of several. The inputs broadcast together, and to `size`.
@@ -204,10 +207,12 @@ def _dtypes(parameters: Sequence[Declared], values: Sequence[Any]) -> tuple[DTyp
 
 def _converted(parameter: Declared, value: Any, dtype: DType) -> Any:
     """An array as it is, a number as an int or a float, and a list as an array of `dtype`."""
-    name, is_whole = parameter.name, dtype == BOOL or dtype in INTEGERS
+    name = parameter.name
+    is_whole = dtype == BOOL or dtype in INTEGERS
     if is_array(value) or (value is None and parameter.is_output):
         return value
-    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_whole else (0, 0)
+    # Only a bool or an integer has a range to check.
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else (0, 1)
     if isinstance(value, bool | np.bool_):
         value = int(value)
     if arguments.is_number(value) and not parameter.is_raw:

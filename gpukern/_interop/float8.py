@@ -87,7 +87,8 @@ class Float8Array:
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in _MOVERS:
             self._refuse()
-        first, dtype = args[0], options.get("dtype") or self.dtype
+        first = args[0]
+        dtype = options.get("dtype") or self.dtype
         if np.dtype(dtype) != self.dtype:
             return function(self._codes, *args[1:], **options) if function is np.empty_like else self._refuse()
         codes = self._codes if first is self else [_codes_of(array, self.dtype) for array in first]

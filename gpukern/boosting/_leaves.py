@@ -72,7 +72,8 @@ def _add(words: Array, other: Array) -> Array:
     return apply(ADD_LEAF_SUMS, {"words": words, "other": beside(other, words)}, {}, out=out)[0]
 
 
-_ROWS, _WORDS = {"gradients": ARRAY, "hessians": ARRAY, "leaf_index": Input(INTEGERS)}, Input(INTEGERS)
+_ROWS = {"gradients": ARRAY, "hessians": ARRAY, "leaf_index": Input(INTEGERS)}
+_WORDS = Input(INTEGERS)
 LEAF_SUMS = Op(
     "leaf_sums", _ROWS, _infer_sums, _run_sums, Reduce(*_ROWS, merge=add_parts), encodes_floats=True, exact=True
 )

@@ -4,6 +4,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import AnyArray, ArrayLike, DTypeLike, IntegersLike
 from .._core.derivatives import inputs_only
 from .._core.dtypes import FLOAT32, INT64, WITHIN_INT64
 from .._core.keys import Rng
@@ -61,17 +62,17 @@ def _sample_floats(
 
 @traceable
 def integers(
-    low: Any,
-    high: Any,
+    low: IntegersLike,
+    high: IntegersLike,
     size: Size | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """Unbiased integers in [low, high), which must lie within int64.
 
     `dtype` is by default that of `out`, else int64. The values do not depend on it.
@@ -107,18 +108,18 @@ def integers(
 
 @traceable
 def uniform(
-    low: Any = 0.0,
-    high: Any = 1.0,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
     size: Size | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     differentiable: bool = False,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """Uniform in [low, high). It never returns `high` or anything below `low`, in any dtype.
 
     The unit variate has 24 bits, or 53 in float64. `differentiable` is as in `normal`.
@@ -134,18 +135,18 @@ def uniform(
 
 @traceable
 def normal(
-    loc: Any = 0.0,
-    scale: Any = 1.0,
+    loc: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
     size: Size | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     differentiable: bool = False,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """Normal with mean `loc` and deviation `scale`, by the method of Box and Muller.
 
     The tails end at 6.66 deviations, or 9.42 in float64.
@@ -164,20 +165,20 @@ def normal(
 
 @traceable
 def truncated_normal(
-    lower: Any = -2.0,
-    upper: Any = 2.0,
-    loc: Any = 0.0,
-    scale: Any = 1.0,
+    lower: ArrayLike = -2.0,
+    upper: ArrayLike = 2.0,
+    loc: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
     size: Size | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     differentiable: bool = False,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """A normal between loc + `lower` x scale and loc + `upper` x scale. A bound may be infinite.
 
     It is exact however far out or narrow the bounds are. It takes about two attempts on average at worst, or
@@ -207,19 +208,19 @@ def truncated_normal(
 
 @traceable
 def gamma(
-    shape: Any,
-    scale: Any = 1.0,
+    shape: ArrayLike,
+    scale: ArrayLike = 1.0,
     size: Size | None = None,
     *,
     log: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     differentiable: bool = False,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """Gamma, with density proportional to x**(shape - 1) exp(-x / scale), by Marsaglia and Tsang's method.
 
     A draw too small for the dtype becomes its least normal number; `log=True` gives the true logarithm of
@@ -239,16 +240,16 @@ def gamma(
 
 @traceable
 def gamma_slopes(
-    shape: Any,
-    scale: Any = 1.0,
+    shape: ArrayLike,
+    scale: ArrayLike = 1.0,
     size: Size | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """d ln(x) / d shape for the draws x that `gamma` gives with these arguments, for use without an autograd.
 
     Slopes are float32, or float64 where the draws are worked in that. They are 0 at shape 0, and at most the
@@ -266,18 +267,18 @@ def gamma_slopes(
 
 @traceable
 def beta(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     size: Size | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     differentiable: bool = False,
-) -> Array:
+) -> Array:  # size, or else the parameters' broadcast shape
     """Beta, with density proportional to x**(a - 1) (1 - x)**(b - 1), for any positive a and b.
 
     A draw is at least the dtype's least normal number (2**-24 in float16), and may round to 1.

@@ -113,8 +113,12 @@ def _check_on_host(step: Any, lr: Any, grad_scale: Any, skip: Any, grads: Sequen
         return
     if isinstance(grad_scale, _REALS):
         arguments.finite("grad_scale", grad_scale)
-    steps = {own for own, grad in zip(step, grads, strict=False) if grad is not None} if type(step) is list else {step}
-    for own in steps if any(grad is not None for grad in grads) else ():
+    # Only the steps of parameters that have a gradient matter.
+    if type(step) is list:
+        steps = {own for own, grad in zip(step, grads, strict=False) if grad is not None}
+    else:
+        steps = {step} if any(grad is not None for grad in grads) else set()
+    for own in steps:
         if isinstance(own, _REALS) and not (own >= 1 and own % 1 == 0):
             raise ValueError(f"step must be a whole number from 1 up, got {own}")
 
@@ -175,11 +179,10 @@ def _placement(place: int, shard: Any) -> Placement:
     if not isinstance(shard, tuple | list) or len(shard) != 2:
         raise TypeError(f"shards[{place}] must be (offset, full_shape) or None, got {arguments.describe(shard)}")
     offset, full_shape = shard
-    offset = (
-        arguments.shape_of("offset", offset)
-        if isinstance(offset, tuple | list)
-        else arguments.integer("offset", offset)
-    )
+    if isinstance(offset, tuple | list):
+        offset = arguments.shape_of("offset", offset)
+    else:
+        offset = arguments.integer("offset", offset)
     return offset, None if full_shape is None else arguments.shape_of("full_shape", full_shape)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
+from .._core.array_types import ArrayLike, DTypeLike, IntegersLike, Scalar
 from .._core.data_checks import require_within
 from .._core.dtypes import (
     FLOAT8S,
@@ -135,11 +136,10 @@ def _run_global_scale(backend: Computer, results: list[Array], args: Args, strea
 
 def _split_global_scale(args: Args, results: Sequence[Spec]) -> Split:
     split = Reduce("x", merge=_largest_scale)(args, results)
-    return (
-        split
-        if args.signs is None
-        else dataclasses.replace(split, multiples=multiples(len(split.shape), format_in(args)))
-    )
+    if args.signs is None:
+        return split
+    # A rotation mixes the values of a block, so no cut may fall within one.
+    return dataclasses.replace(split, multiples=multiples(len(split.shape), format_in(args)))
 
 
 def _largest_scale(scales: Any) -> list[Any]:
@@ -169,14 +169,14 @@ GLOBAL_SCALE = Op(
 
 @traceable
 def quantize_blocks(
-    x: Any,
+    x: ArrayLike,
     format: str,
     *,
     scale_rounding: str | None = None,
     axis: int = -1,
     block: tuple[int, int] | None = None,
-    hadamard: Any = None,
-    global_scale: Any = None,
+    hadamard: IntegersLike | None = None,  # (16,)
+    global_scale: Scalar | None = None,
     stochastic: bool = False,
     rng: Rng = None,
     offset: Offset | None = None,
@@ -262,7 +262,7 @@ DEQUANTIZE_BLOCKS = Op(
 
 
 @traceable
-def dequantize_blocks(blocks: Blocks, dtype: Any = "float32", *, check: bool = True) -> Array:
+def dequantize_blocks(blocks: Blocks, dtype: DTypeLike = "float32", *, check: bool = True) -> Array:  # blocks.shape
     """The values of `blocks`, without the padding, saturated to `dtype`. A block with a NaN scale is NaN.
 
     >>> x = np.append(np.zeros(16), np.full(3, 0.01))

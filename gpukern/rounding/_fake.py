@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import arguments
+from .._core.array_types import ArrayLike, DTypeLike
 from .._core.derivatives import nothing
 from .._core.dtypes import FLOATS, UINT8, DTypeSet
 from .._core.operation import Args, Call, Input, Op, Spec
@@ -139,7 +140,12 @@ def _options_of(function: Callable[..., Any], given: dict[str, Any]) -> dict[str
 
 
 @traceable
-def fake_quantize(x: Any, format: Any, scale: Any = None, **options: Any) -> Array:
+def fake_quantize(
+    x: ArrayLike,
+    format: DTypeLike,
+    scale: ArrayLike | None = None,  # (), or (x.shape[axis],)
+    **options: Any,
+) -> Array:  # shaped as x
     """Quantizes x and dequantizes into its dtype, in one kernel and with the bits of the two calls.
 
     `format` is a block format, with the options of `quantize_blocks`; or a dtype of `quantize`, with its `scale` and

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Shape, Size
+from .._core.array_types import ArrayLike, DTypeLike, IntegersLike
 from .._core.data_checks import require_no_nan, require_within
 from .._core.derivatives import inputs_only
 from .._core.dtypes import (
@@ -148,18 +149,18 @@ QUANTIZE = Op(
 
 @traceable
 def quantize(
-    x: Any,
-    scale: Any,
-    dtype: Any = "int8",
+    x: ArrayLike,
+    scale: ArrayLike,  # (), or (x.shape[axis],)
+    dtype: DTypeLike = "int8",
     *,
-    zero_point: Any = 0,
+    zero_point: IntegersLike = 0,  # as scale
     axis: int | None = None,
     stochastic: bool = False,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # shaped as x
     """ONNX's QuantizeLinear: divide by `scale`, round with ties to even, add `zero_point` and saturate.
 
     `dtype` is a 4-, 8- or 16-bit integer (4 bits are held in 8), or a float8 type, whose zero point is 0.
@@ -215,15 +216,15 @@ DEQUANTIZE = Op(
 
 @traceable
 def dequantize(
-    codes: Any,
-    scale: Any,
+    codes: ArrayLike,
+    scale: ArrayLike,  # (), or (codes.shape[axis],)
     *,
-    zero_point: Any = 0,
+    zero_point: IntegersLike = 0,  # as scale
     axis: int | None = None,
-    format: Any = None,
-    dtype: Any = "float32",
+    format: DTypeLike | None = None,
+    dtype: DTypeLike = "float32",
     check: bool = True,
-) -> Array:
+) -> Array:  # shaped as codes
     """ONNX's DequantizeLinear: (code - `zero_point`) x `scale`, in float32 unless `dtype` is float64.
 
     `format` names the float8 type of codes that are held in uint8. Codes and zero points may also

@@ -28,7 +28,8 @@ def _floored_draws(law: Any, parameters: dict[str, Any], size: tuple[int, ...], 
     if law in ("Dirichlet", "LogDirichlet"):
         op, static = DIRICHLET, static | {"size": size, "log": law == "LogDirichlet"}
     else:
-        op, static = BETA if law == "Beta" else GAMMA, law_options(law, size, None, static)
+        op = BETA if law == "Beta" else GAMMA
+        static = law_options(law, size, None, static)
     return apply(op, parameters, static, rng=rng, stream=(op.name,), check=False, differentiable=True)[0]
 
 
@@ -114,7 +115,8 @@ class Gamma(torch.distributions.Gamma):  # type: ignore[misc]
         rate = _wide(self.rate)
         shift = torch.where(rate.detach().reciprocal().isinf(), _RATE_SHIFT, 1).to(rate.dtype)
         parameters = {"shape": self.concentration, "scale": (rate.detach() * shift).reciprocal()}
-        size, options = tuple(self._extended_shape(sample_shape)), _options(self.rng, self.concentration, self.rate)
+        size = tuple(self._extended_shape(sample_shape))
+        options = _options(self.rng, self.concentration, self.rate)
         return _floored_draws(law, parameters, size, **options), rate, shift
 
     def log_prob(self, value: Any) -> Any:
@@ -150,9 +152,13 @@ class Beta(torch.distributions.Beta):  # type: ignore[misc]
         return expanded
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
-        a, b, size = self.concentration1, self.concentration0, tuple(self._extended_shape(sample_shape))
+        a = self.concentration1
+        b = self.concentration0
+        size = tuple(self._extended_shape(sample_shape))
         draws = _floored_draws("Beta", {"a": a, "b": b}, size, **_options(self.rng, a))
-        floor, gap, is_lowered = _least_share(draws.dtype), _last_place(draws.dtype), draws == 1
+        floor = _least_share(draws.dtype)
+        gap = _last_place(draws.dtype)
+        is_lowered = draws == 1
         # Unlike a clamp, this passes the gradient on.
         draws = draws - is_lowered.to(draws.dtype) * gap
         if not draws.requires_grad:

@@ -130,7 +130,8 @@ def _power(base: float, exponent: int) -> np.float64:
 def _factors(options: AdamwOptions, grad_scale: float) -> _Factors:
     lr, betas = options.lr, (options.beta1, options.beta2)
     c1, c2 = (1 - _power(beta, options.step) for beta in betas)
-    rates, decay = (1 - beta for beta in betas), -lr * options.weight_decay
+    rates = (1 - beta for beta in betas)
+    decay = -lr * options.weight_decay
     values = [options.sign * grad_scale, *rates, options.eps, -lr / c1, decay, 1 / np.sqrt(c2), c1]
     return _Factors(*np.array(values, FLOAT32))
 
@@ -178,7 +179,8 @@ def _step_mxfp8(batch: _Batch, factors: _Factors, g: np.ndarray, given: np.ndarr
     """As `_step_floats`, with what stands in for the two where a weight is too quiet for its block."""
     m, root = _Mxfp8(batch, "exp_avg"), _Mxfp8(batch, "exp_avg_sq")
     roots = np.sqrt(_step_variances(root.values * root.values, g, given, factors.rate2).after)
-    means, noise = m.values + factors.rate1 * (g - m.values), batch.noise(_EXP_AVG_SQ_SLOT).halves()
+    means = m.values + factors.rate1 * (g - m.values)
+    noise = batch.noise(_EXP_AVG_SQ_SLOT).halves()
     root.store(roots, noise)
     m.store(means, noise.byteswap())
     quiet = roots < root.resolutions()

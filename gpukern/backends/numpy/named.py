@@ -70,7 +70,8 @@ def shuffle_decks(out: np.ndarray, cards: int, stream: Stream) -> None:
     targets, steps = _sorted_with_places(out.reshape(-1), rows * cards)
     is_repeated = targets[1:] == targets[:-1]
     # For each place, the last step that had it as its target; or the place itself.
-    source, is_last = np.arange(out.size), np.append(~is_repeated, True) & (targets < out.size)
+    source = np.arange(out.size)
+    is_last = np.append(~is_repeated, True) & (targets < out.size)
     source[targets[is_last]] = steps[is_last]
     # A step with no earlier one at its target takes the card of that number, which `out` has already.
     repeats = np.flatnonzero(is_repeated)

@@ -91,7 +91,8 @@ def hypergeometric_at(stream: Stream, positions: Array, good: Array, bad: Array,
     mode = np.floor((part + 1) * (rare + 1) / (total + 2))
     width = np.sqrt(variance + 0.5) * 1.7155277699214135 + 0.8989161620588988
     cells = mode + 1, total - rare - part + mode + 1, rare - mode + 1, part - mode + 1
-    slope, errors = logarithm(cells[0] * cells[1] / (cells[2] * cells[3])), np.asarray(sum(map(_stirling_error, cells)))
+    slope = logarithm(cells[0] * cells[1] / (cells[2] * cells[3]))
+    errors = np.asarray(sum(map(_stirling_error, cells)))
     fields = np.minimum(rare, part), mode, mean + 0.5, width, slope, errors, *cells
     k = draw_by_rejection(_hypergeometric_attempt, stream, positions, *fields)
     rare_in_sample = np.where(sample + sample > total, rare - k, k)

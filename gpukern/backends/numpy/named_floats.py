@@ -63,7 +63,8 @@ def _cauchy(word: Array) -> Array:
 def _triangular(word: Array, left: Array, mode: Array, right: Array) -> Array:
     uniform, width = TwoSided(word), right - left
     value, below, above = uniform.value(), (mode - left) / width, (right - mode) / width
-    rising, falling = left + np.sqrt(value * below) * width, right - np.sqrt(uniform.complement() * above) * width
+    rising = left + np.sqrt(value * below) * width
+    falling = right - np.sqrt(uniform.complement() * above) * width
     return clamped(np.where(value < below, rising, falling), left, right)
 
 
@@ -127,14 +128,16 @@ def _chisquare(stream: Stream, groups: Array, degrees: Array, noncentrality: Any
 
 
 def _student_t(stream: Stream, groups: Array, degrees: Array) -> Array:
-    below, normal = _Chisquares(stream, groups, degrees, variates.GAMMA_SLOTS), _normals(stream, groups)
+    below = _Chisquares(stream, groups, degrees, variates.GAMMA_SLOTS)
+    normal = _normals(stream, groups)
     root = _root_of(below.boost * -0.5)
     value = normal * np.sqrt(below.small_shape / below.moderate()) * root * root
     return np.where(value == value, value, normal * LARGEST_FLOAT * LARGEST_FLOAT)
 
 
 def _fisher_f(stream: Stream, groups: Array, first: Array, second: Array, noncentrality: Any = 0.0) -> Array:
-    above, below = _Chisquares(stream, groups, first, 0), _Chisquares(stream, groups, second, variates.GAMMA_SLOTS)
+    above = _Chisquares(stream, groups, first, 0)
+    below = _Chisquares(stream, groups, second, variates.GAMMA_SLOTS)
     root = _root_of(above.boost - below.boost)
     central = above.moderate() / below.moderate() * root / above.small_shape * (root * below.small_shape)
     if not np.any(noncentrality > 0):

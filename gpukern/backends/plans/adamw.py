@@ -67,13 +67,17 @@ def _dtypes(trained: Trained) -> tuple[DType, ...]:
 
 def _addresses(trained: Trained, rows: _Rows) -> list[Any]:
     values, positions = rows.skipped * rows.width, rows.skipped * rows.pitch
+
+    def start(array: Any, skipped: int) -> Any:
+        return NULL if array is None else array.reshape(-1)[skipped:]
+
     return [
-        *(array.reshape(-1)[values:] for array in (trained.param, trained.grad)),
-        *(array.reshape(-1)[positions:] for array in (trained.exp_avg, trained.exp_avg_sq)),
-        *(
-            NULL if array is None else array.reshape(-1)[positions // _MX_BLOCK :]
-            for array in (trained.exp_avg_scales, trained.exp_avg_sq_scales)
-        ),
+        start(trained.param, values),
+        start(trained.grad, values),
+        start(trained.exp_avg, positions),
+        start(trained.exp_avg_sq, positions),
+        start(trained.exp_avg_scales, positions // _MX_BLOCK),
+        start(trained.exp_avg_sq_scales, positions // _MX_BLOCK),
     ]
 
 
@@ -118,9 +122,9 @@ def adamw_step(
     device: Device, parameters: Sequence[Trained], grad_scale: Operand, skip: Operand, stream: Stream, counts: bool
 ) -> None:
     entries, passes = _entries_and_passes(device, parameters)
-    short, long = (
-        (size - _OTHER_BYTES) // (8 * _ENTRY_WORDS) for size in (_LEAST_PARAMETER_BYTES, device.runtime.parameter_bytes)
-    )
+    # A launch carries its whole list, however little of it is used, so there is a short one too.
+    short = (_LEAST_PARAMETER_BYTES - _OTHER_BYTES) // (8 * _ENTRY_WORDS)
+    long = (device.runtime.parameter_bytes - _OTHER_BYTES) // (8 * _ENTRY_WORDS)
     capacity = short if len(entries) <= short else long
     kernels = module("rounding/adamw_prepare", CAPACITY=capacity, COUNTS_CAPACITY=_COUNTS_CAPACITY)
     jobs = device.memory.empty((len(entries), _JOB_WORDS), UINT64)

@@ -46,7 +46,9 @@ def custom(
             args.append(next(outs))
     variables += [f"typedef {_type(dtype)} user_{letter};" for letter, dtype in body.placeholders]
     variables += [f"DrawSite site{site}(stream, user_i, {site});" for site in range(body.sites)]
-    (origin_type, start), kernel, newline = placement(origin), f"gpukern_{body.name}", "\n"
+    origin_type, start = placement(origin)
+    kernel = f"gpukern_{body.name}"
+    newline = "\n"
     # The lambda lets `return` end the element, and the loop around the text lets `continue` do so, as in CuPy.
     # Unless told that one block is enough, ptxas spills a long body to stay at 64 registers.
     text = f"""KERNEL(BLOCK, 1) {kernel}(u64* status, i64 count, {origin_type} origin, {", ".join(parameters)},
@@ -62,7 +64,8 @@ def custom(
         {newline.join(stores)}
     }}
 }}"""
-    count, is_checked = results[0].size, check and any(parameter.is_raw for parameter in body.parameters)
+    count = results[0].size
+    is_checked = check and any(parameter.is_raw for parameter in body.parameters)
     args = [device.memory.status() if is_checked and count else NULL, count, start, *args, *stream_arguments(stream)]
     reach = _REACH_OF_A_LOOP * body.has_loop
     device.launch((CUSTOM, ((APPENDED, text),)), kernel, device.blocks_for(count), *args, reach=reach)

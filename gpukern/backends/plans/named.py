@@ -93,7 +93,8 @@ def correlated_normals(device: Device, out: Array, mean: Array, factor: Array, s
 @plan
 def remainders(device: Device, probabilities: Array, counted: int, completed: Array | None, tolerance: float) -> Array:
     rows, length = probabilities.shape
-    team, found = device.warp if length > 2 * device.warp else 1, device.memory.empty((rows,), FLOAT64)
+    team = device.warp if length > 2 * device.warp else 1
+    found = device.memory.empty((rows,), FLOAT64)
     kernels = module("random/remainders", IN=probabilities.dtype, TEAM=team)
     args = (found, NULL if completed is None else completed, probabilities, rows, length, counted, tolerance)
     device.launch(kernels, "find_remainders", device.blocks_for(rows * team), *args)

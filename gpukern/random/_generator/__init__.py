@@ -1,21 +1,23 @@
 """NumPy's Generator, on any device."""
 
 import operator
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, MutableSequence, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ..._core import keys
+from ..._core.arguments import Size
+from ..._core.array_types import AnyArray, ArrayLike, DTypeLike, IntegersLike
 from ..._core.dtypes import UINT64
 from ..._interop import outside_graphs
 from ..._interop.placing import device_named
-from ...backends.interface import Array
 from . import elementwise, integers, sequences, vectors
 from .operands import Source
 
 _Bytes = bytes
-_NUMPY_GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState)
+_NumpyGenerator: TypeAlias = np.random.Generator | np.random.BitGenerator | np.random.RandomState
+Seed: TypeAlias = int | Sequence[int] | np.ndarray | np.random.SeedSequence | keys.Generator | _NumpyGenerator | None
 
 
 def _hashed(seed: Any) -> int | None:
@@ -24,7 +26,7 @@ def _hashed(seed: Any) -> int | None:
     if isinstance(seed, keys.Generator):
         key = keys.take_key(seed)
         seed = [key.seed, key.step]
-    elif isinstance(seed, _NUMPY_GENERATORS):
+    elif isinstance(seed, _NumpyGenerator):
         stream = seed if isinstance(seed, np.random.RandomState) else np.random.default_rng(seed)
         seed = int.from_bytes(stream.bytes(16), "little")
     # NumPy promises that a SeedSequence's words never change.
@@ -46,7 +48,7 @@ class Generator(keys.Generator):
     True
     """
 
-    def __init__(self, seed: Any = None, *, device: str | None = None) -> None:
+    def __init__(self, seed: Seed = None, *, device: str | None = None) -> None:
         device_named(device)
         super().__init__(_hashed(seed))
         self._device = device
@@ -99,13 +101,18 @@ class Generator(keys.Generator):
     # Simple draws
 
     @outside_graphs
-    def random(self, size: Any = None, dtype: Any = np.float64, out: Array | None = None) -> Any:
+    def random(self, size: Size | None = None, dtype: DTypeLike = np.float64, out: AnyArray | None = None) -> Any:
         """Uniform in [0, 1), on a grid of 2**-53, or 2**-24 in a narrower dtype."""
         return elementwise.unit_uniform(self._source(), size, dtype, out)
 
     @outside_graphs
     def integers(
-        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+        self,
+        low: IntegersLike,
+        high: IntegersLike | None = None,
+        size: Size | None = None,
+        dtype: DTypeLike = np.int64,
+        endpoint: bool = False,
     ) -> Any:
         """Unbiased integers in [low, high), or [0, low) with no `high`. `endpoint` includes the upper end."""
         return integers.integers(self._source(), low, high, size, dtype, endpoint)
@@ -122,190 +129,297 @@ class Generator(keys.Generator):
 
     @outside_graphs
     def choice(
-        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+        self,
+        a: ArrayLike,
+        size: Size | None = None,
+        replace: bool = True,
+        p: ArrayLike | None = None,  # (items,)
+        axis: int = 0,
+        shuffle: bool = True,
     ) -> Any:
         """Items of `a`, or of `range(a)`. Without replacement they come in the order of drawing, whatever `shuffle` is,
         and with no `p` memory does not grow with `a`."""
         return sequences.choice(self._source(), a, size, replace, p, axis)
 
     @outside_graphs
-    def permutation(self, x: Any, axis: int = 0) -> Any:
+    def permutation(self, x: ArrayLike, axis: int = 0) -> Any:
         """A shuffled copy of `x`, or of `range(x)`. Each order is equally likely."""
         return sequences.permutation(self._source(), x, axis)
 
     @outside_graphs
-    def shuffle(self, x: Any, axis: int = 0) -> None:
+    def shuffle(self, x: AnyArray | MutableSequence[Any], axis: int = 0) -> None:
         """Puts an array or a list in the order that `permutation` would give."""
         sequences.shuffle(self._source(), x, axis)
 
     @outside_graphs
-    def permuted(self, x: Any, *, axis: int | None = None, out: Array | None = None) -> Any:
+    def permuted(self, x: ArrayLike, *, axis: int | None = None, out: AnyArray | None = None) -> Any:
         """Shuffles each line along `axis` on its own, or else all the elements."""
         return sequences.permuted(self._source(), x, axis, out)
 
     # Laws of floats
 
     @outside_graphs
-    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Array | None = None) -> Any:
+    def standard_normal(
+        self,
+        size: Size | None = None,
+        dtype: DTypeLike = np.float64,
+        out: AnyArray | None = None,
+    ) -> Any:
         """`normal(0, 1)`."""
         return self._draw("normal", (0.0, 1.0), size, dtype, out)
 
     @outside_graphs
     def standard_exponential(
-        self, size: Any = None, dtype: Any = np.float64, method: str = "zig", out: Array | None = None
+        self,
+        size: Size | None = None,
+        dtype: DTypeLike = np.float64,
+        method: str = "zig",
+        out: AnyArray | None = None,
     ) -> Any:
         """`exponential(1)`, whatever the `method`."""
         return self._draw("exponential", (1.0,), size, dtype, out)
 
     @outside_graphs
-    def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Array | None = None) -> Any:
+    def standard_gamma(
+        self,
+        shape: ArrayLike,
+        size: Size | None = None,
+        dtype: DTypeLike = np.float64,
+        out: AnyArray | None = None,
+    ) -> Any:
         """`gamma(shape, 1)`."""
         return self._draw("gamma", (shape, 1.0), size, dtype, out)
 
     @outside_graphs
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def normal(
+        self,
+        loc: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Normal. The tails end at 9.42 deviations, or 6.66 in a narrower dtype."""
         return self._draw("normal", (loc, scale), size, dtype)
 
     @outside_graphs
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def uniform(
+        self,
+        low: ArrayLike = 0.0,
+        high: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Uniform in [low, high). It gives `high` only where that equals `low`."""
         return self._draw("uniform", (low, high), size, dtype)
 
     @outside_graphs
-    def exponential(self, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def exponential(self, scale: ArrayLike = 1.0, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Exponential with mean `scale`."""
         return self._draw("exponential", (scale,), size, dtype)
 
     @outside_graphs
-    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def gamma(
+        self,
+        shape: ArrayLike,
+        scale: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Gamma. A draw too small for the dtype is its least normal number."""
         return self._draw("gamma", (shape, scale), size, dtype)
 
     @outside_graphs
-    def beta(self, a: Any, b: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def beta(self, a: ArrayLike, b: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Beta, with mean a / (a + b)."""
         return self._draw("beta", (a, b), size, dtype)
 
     @outside_graphs
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def lognormal(
+        self,
+        mean: ArrayLike = 0.0,
+        sigma: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """The exponential of `normal(mean, sigma)`."""
         return self._draw("lognormal", (mean, sigma), size, dtype)
 
     @outside_graphs
-    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def laplace(
+        self,
+        loc: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Laplace, with density in proportion to exp(-|x - loc| / scale)."""
         return self._draw("laplace", (loc, scale), size, dtype)
 
     @outside_graphs
-    def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def logistic(
+        self,
+        loc: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Logistic, with distribution function 1 / (1 + exp((loc - x) / scale))."""
         return self._draw("logistic", (loc, scale), size, dtype)
 
     @outside_graphs
-    def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def gumbel(
+        self,
+        loc: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Gumbel's law of maxima, with distribution function exp(-exp((loc - x) / scale))."""
         return self._draw("gumbel", (loc, scale), size, dtype)
 
     @outside_graphs
-    def rayleigh(self, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def rayleigh(self, scale: ArrayLike = 1.0, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """The length of two normals of deviation `scale`."""
         return self._draw("rayleigh", (scale,), size, dtype)
 
     @outside_graphs
-    def standard_cauchy(self, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def standard_cauchy(self, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Cauchy, with density 1 / (pi (1 + x**2))."""
         return self._draw("standard_cauchy", (), size, dtype)
 
     @outside_graphs
-    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def triangular(
+        self,
+        left: ArrayLike,
+        mode: ArrayLike,
+        right: ArrayLike,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """A density that rises from `left` to `mode`, and falls to `right`."""
         return self._draw("triangular", (left, mode, right), size, dtype)
 
     @outside_graphs
-    def pareto(self, a: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def pareto(self, a: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Lomax's law, with (1 + x)**-a beyond x."""
         return self._draw("pareto", (a,), size, dtype)
 
     @outside_graphs
-    def power(self, a: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def power(self, a: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """In [0, 1], with distribution function x**a."""
         return self._draw("power", (a,), size, dtype)
 
     @outside_graphs
-    def weibull(self, a: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def weibull(self, a: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Weibull, with exp(-x**a) beyond x. An `a` of 0 gives 0."""
         return self._draw("weibull", (a,), size, dtype)
 
     @outside_graphs
-    def wald(self, mean: Any, scale: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def wald(
+        self,
+        mean: ArrayLike,
+        scale: ArrayLike,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """The inverse Gaussian law."""
         return self._draw("wald", (mean, scale), size, dtype)
 
     @outside_graphs
-    def vonmises(self, mu: Any, kappa: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def vonmises(
+        self,
+        mu: ArrayLike,
+        kappa: ArrayLike,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Angles in [-pi, pi], with density in proportion to exp(kappa cos(x - mu)). Exact for any `kappa`."""
         return self._draw("vonmises", (mu, kappa), size, dtype)
 
     @outside_graphs
-    def chisquare(self, df: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def chisquare(self, df: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Chi-square with `df` degrees of freedom."""
         return self._draw("chisquare", (df,), size, dtype)
 
     @outside_graphs
-    def noncentral_chisquare(self, df: Any, nonc: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def noncentral_chisquare(
+        self,
+        df: ArrayLike,
+        nonc: ArrayLike,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Chi-square with noncentrality `nonc`."""
         return self._draw("noncentral_chisquare", (df, nonc), size, dtype)
 
     @outside_graphs
-    def standard_t(self, df: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def standard_t(self, df: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Student's t. An infinite `df` gives the normal law."""
         return self._draw("standard_t", (df,), size, dtype)
 
     @outside_graphs
-    def f(self, dfnum: Any, dfden: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def f(self, dfnum: ArrayLike, dfden: ArrayLike, size: Size | None = None, *, dtype: DTypeLike = np.float64) -> Any:
         """Fisher's F: the ratio of two chi-squares, each over its degrees of freedom."""
         return self._draw("f", (dfnum, dfden), size, dtype)
 
     @outside_graphs
-    def noncentral_f(self, dfnum: Any, dfden: Any, nonc: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def noncentral_f(
+        self,
+        dfnum: ArrayLike,
+        dfden: ArrayLike,
+        nonc: ArrayLike,
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:
         """Fisher's F, whose numerator has noncentrality `nonc`."""
         return self._draw("noncentral_f", (dfnum, dfden, nonc), size, dtype)
 
     # Laws of integers
 
     @outside_graphs
-    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+    def poisson(self, lam: ArrayLike = 1.0, size: Size | None = None) -> Any:
         """Poisson counts with mean `lam`."""
         return self._draw("poisson", (lam,), size)
 
     @outside_graphs
-    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def binomial(self, n: ArrayLike, p: ArrayLike, size: Size | None = None) -> Any:
         """The successes in `n` trials."""
         return self._draw("binomial", (n, p), size)
 
     @outside_graphs
-    def geometric(self, p: Any, size: Any = None) -> Any:
+    def geometric(self, p: ArrayLike, size: Size | None = None) -> Any:
         """The trials up to the first success. As in NumPy, a count beyond int64 is its largest."""
         return self._draw("geometric", (p,), size)
 
     @outside_graphs
-    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def negative_binomial(self, n: ArrayLike, p: ArrayLike, size: Size | None = None) -> Any:
         """The failures before `n` successes."""
         return self._draw("negative_binomial", (n, p), size)
 
     @outside_graphs
-    def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
+    def hypergeometric(self, ngood: ArrayLike, nbad: ArrayLike, nsample: ArrayLike, size: Size | None = None) -> Any:
         """The good balls among `nsample`, drawn without replacement."""
         return self._draw("hypergeometric", (ngood, nbad, nsample), size)
 
     @outside_graphs
-    def logseries(self, p: Any, size: Any = None) -> Any:
+    def logseries(self, p: ArrayLike, size: Size | None = None) -> Any:
         """Counts k from 1 up, in proportion to p**k / k."""
         return self._draw("logseries", (p,), size)
 
     @outside_graphs
-    def zipf(self, a: Any, size: Any = None) -> Any:
+    def zipf(self, a: ArrayLike, size: Size | None = None) -> Any:
         """Counts k from 1 up to the largest int64, in proportion to k**-a."""
         return self._draw("zipf", (a,), size)
 
@@ -314,38 +428,53 @@ class Generator(keys.Generator):
     @outside_graphs
     def multivariate_normal(
         self,
-        mean: Any,
-        cov: Any,
-        size: Any = None,
+        mean: ArrayLike,  # (n,)
+        cov: ArrayLike,  # (n, n)
+        size: Size | None = None,
         check_valid: str = "raise",
         tol: float = 1e-8,
         *,
         method: str = "svd",
-        dtype: Any = np.float64,
-    ) -> Any:
+        dtype: DTypeLike = np.float64,
+    ) -> Any:  # (*size, n)
         """Normal vectors. `cov` is factored on the host, the same way whatever the `method`, and may be singular unless
         that is "cholesky". An invalid one raises, where NumPy only warns."""
         return vectors.multivariate_normal(self._source(), mean, cov, size, check_valid, tol, method, dtype)
 
     @outside_graphs
-    def dirichlet(self, alpha: Any, size: Any = None, *, dtype: Any = np.float64) -> Any:
+    def dirichlet(
+        self,
+        alpha: ArrayLike,  # (categories,)
+        size: Size | None = None,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> Any:  # (*size, categories)
         """Shares that sum to 1, for any `alpha`, however small."""
         return vectors.dirichlet(self._source(), alpha, size, dtype)
 
     @outside_graphs
-    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+    def multinomial(
+        self,
+        n: IntegersLike,  # (...)
+        pvals: ArrayLike,  # (..., categories)
+        size: Size | None = None,
+    ) -> Any:  # (..., categories)
         """How many of `n` draws fall on each category. As in NumPy, the last has whatever probability is left."""
         return vectors.multinomial(self._source(), n, pvals, size)
 
     @outside_graphs
     def multivariate_hypergeometric(
-        self, colors: Any, nsample: int, size: Any = None, method: str = "marginals"
-    ) -> Any:
+        self,
+        colors: IntegersLike,  # (colours,)
+        nsample: int,
+        size: Size | None = None,
+        method: str = "marginals",
+    ) -> Any:  # (*size, colours)
         """How many of `nsample` balls, drawn without replacement, have each colour. Both methods give the same."""
         return vectors.multivariate_hypergeometric(self._source(), colors, nsample, size, method)
 
 
-def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
+def default_rng(seed: Seed = None, *, device: str | None = None) -> Generator:
     """A `Generator`, in place of `numpy.random.default_rng(seed)`. Its streams are not NumPy's.
 
     `seed` is None, an int of any size, a sequence of ints or a `SeedSequence`. A `Generator` comes back as it is, and

@@ -16,7 +16,9 @@ def factor_of(cov: np.ndarray) -> np.ndarray:
     when what is left of its variance is rounding error, however small that variance is beside the others.
     """
     length = len(cov)
-    left, order, factor = cov * 0.5 + cov.T * 0.5, np.arange(length), np.zeros((length, length))
+    left = cov * 0.5 + cov.T * 0.5
+    order = np.arange(length)
+    factor = np.zeros((length, length))
     negligible = np.abs(cov.diagonal()) * (4 * length * _EPSILON)
     for rank in range(length):
         variances = np.where(left.diagonal() > negligible[order], left.diagonal(), 0)

@@ -14,39 +14,43 @@ from ...backends.limits import RELATIONS, Limits
 from .._elementwise import UNIFORM
 from .._laws import float_dtypes, law_options, law_shape, require_unread_fit, size_options
 from .operands import Source, are_numbers, float_dtype, operand, shape_of
-from .table import FINITE_NOT_NEGATIVE, LAWS, NOT_NEGATIVE, Range, Row
+from .table import FINITE_NOT_NEGATIVE, LAWS, NOT_NEGATIVE, LawRow, Range
 
 _WHOLE = Input(WITHIN_INT64, number=int, broadcasts=True)
 # The structs of laws.cuh, which work a narrow dtype in float32.
 _TWO_PRECISIONS = ("Normal", "Exponential", "Gamma")
 
 
-def _limits(row: Row) -> Limits:
+def _limits(row: LawRow) -> Limits:
     ranges = tuple((float(own.low), float(own.high)) for own in row.parameters.values())
     return Limits(ranges, not row.gives_counts, row.relation[0])
 
 
-def _refuse(row: Row, values: list[Any], position: int = 0, shape: tuple[int, ...] = ()) -> NoReturn:
+def _refuse(row: LawRow, values: list[Any], position: int = 0, shape: tuple[int, ...] = ()) -> NoReturn:
     limits = _limits(row)
     for place, (name, value) in enumerate(zip(row.parameters, values, strict=True)):
         if limits.is_outside(place, value):
             raise BadData.at(position, shape, f"{name} must be {row.parameters[name].rule}, got {value}")
     got = ", ".join(f"{name}={value}" for name, value in zip(row.parameters, values, strict=True))
     error = BadData.at(position, shape, f"{row.relation[1]}, got {got}")
-    raise (
-        OverflowError(str(error))
-        if limits.relation == "interval" and not math.isfinite(values[1] - values[0])
-        else error
-    )
+    if limits.relation == "interval" and not math.isfinite(values[1] - values[0]):
+        # As NumPy does.
+        raise OverflowError(str(error))
+    raise error
 
 
-def _operation(method: str, row: Row) -> Op:
-    names, limits, is_at_odds = tuple(row.parameters), _limits(row), RELATIONS[row.relation[0]]
+def _operation(method: str, row: LawRow) -> Op:
+    names = tuple(row.parameters)
+    limits = _limits(row)
+    is_at_odds = RELATIONS[row.relation[0]]
 
     def check_numbers(args: Args, inputs: dict[str, Any]) -> None:
         values = [inputs[name] for name in names]
         for (name, own), value in zip(row.parameters.items(), values, strict=True):
-            if type(value) is own.kind and not _lies_within(value, own) and (value == value or row.gives_counts):
+            if type(value) is not own.kind or _lies_within(value, own):
+                continue
+            # A law of floats answers NaN with NaN.
+            if row.gives_counts or value == value:
                 raise ValueError(f"{name} must be {own.rule}, got {value}")
         if are_numbers(values) and is_at_odds(*values):
             _refuse(row, values)
@@ -60,7 +64,8 @@ def _operation(method: str, row: Row) -> Op:
                 _refuse(row, [np.broadcast_to(value, shape).flat[position].item() for value in values], position, shape)
 
     def run(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
-        out, values = results[0], tuple([getattr(args, name) for name in names])
+        out = results[0]
+        values = tuple([getattr(args, name) for name in names])
         if row.struct in _TWO_PRECISIONS:
             backend.sample(out, Law(row.struct, values, args.result, args.precision), stream, origin)  # type: ignore[arg-type]
         elif row.struct == "Poisson":

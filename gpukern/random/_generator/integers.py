@@ -33,10 +33,12 @@ def integers(source: Source, low: Any, high: Any, size: Any, dtype: Any, endpoin
     if result not in _LIMITS:
         raise TypeError(f"dtype must be an integer type or bool, got {result}")
     low, high = (0, _bound("high", low)) if high is None else (_bound("low", low), _bound("high", high))
-    excluded, is_scalar = int(not endpoint), shape is None and are_numbers((low, high))
+    excluded = int(not endpoint)
+    is_scalar = shape is None and are_numbers((low, high))
     if shape is not None and 0 in shape:
         # With nothing to draw, NumPy takes any bounds.
-        low, high = (0 if type(low) is int else low * 0), (1 if type(high) is int else high * 0 + 1)
+        low = 0 if type(low) is int else low * 0
+        high = 1 if type(high) is int else high * 0 + 1
     has_array = any(type(bound) not in (int, Listed) for bound in (low, high))
     if has_array and _can_stay(low, result) and _can_stay(high, result):
         return _draw(source, "Integers" if excluded else "ClosedIntegers", low, high, shape, result)

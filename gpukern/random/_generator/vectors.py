@@ -81,7 +81,9 @@ def multivariate_normal(
 
 
 def dirichlet(source: Source, alpha: Any, size: Any, dtype: Any) -> Array:
-    alpha, shape, result = vector("alpha", alpha), shape_of(size) or (), float_dtype(dtype)
+    alpha = vector("alpha", alpha)
+    shape = shape_of(size) or ()
+    result = float_dtype(dtype)
     if alpha.shape[0]:
         static = {"size": shape, "log": False} | float_dtypes(result, None, {"alpha": alpha})
         try:
@@ -106,7 +108,8 @@ def _check_multinomial(backend: Computer, args: Args) -> None:
 
 
 def _multinomial(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
-    rows, completed = as_matrix(args.weights), backend.memory.empty(args.weights.shape, FLOAT64)
+    rows = as_matrix(args.weights)
+    completed = backend.memory.empty(args.weights.shape, FLOAT64)
     backend.remainders(rows, rows.shape[1] - 1, as_matrix(completed), _SUM_TOLERANCE)
     MULTINOMIAL_COUNTS.run(backend, results, Args(n=args.n, weights=completed), stream, origin)
 
@@ -151,7 +154,8 @@ def multivariate_hypergeometric(source: Source, colors: Any, nsample: Any, size:
         raise ValueError(f"colors must be a sequence of integers from 0 up, got {arguments.describe(colors)}")
     if balls.sum(dtype=FLOAT64) > _MOST_BALLS:
         raise ValueError(f"colors must sum to less than 10**9, got {sum(balls.tolist())}")
-    totals, shape = np.append(0, balls.astype(INT64).cumsum()), (*(shape_of(size) or ()), len(balls))
+    totals = np.append(0, balls.astype(INT64).cumsum())
+    shape = (*(shape_of(size) or ()), len(balls))
     try:
         nsample = arguments.integer("nsample", operator.index(read_if_scalar(nsample)), 0, int(totals[-1]))
     except TypeError:
