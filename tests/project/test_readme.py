@@ -6,18 +6,26 @@ import shlex
 import numpy as np
 import pytest
 
+import gpukern as gk
 from gpukern._command import main
 from tests.support import ROOT, assert_same_bits, host
 
 
 def recipe(heading):
-    section = (ROOT / "README.md").read_text().split(f"## {heading}\n")[1]
+    section = (ROOT / "README.md").read_text().split(f"# {heading}\n")[1]
     return re.search(r"```\w+\n(.*?)```", section, re.DOTALL)[1]
 
 
 def names_after(heading):
     exec(recipe(heading), names := {})
     return names
+
+
+@pytest.mark.parametrize("name", ["numpy", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_first_lines_print_their_digest(name, capsys):
+    with gk.use_backend(name):
+        assert type(names_after("gpukern")["rounded"]).__module__ == {"cuda": "cupy"}.get(name, name)
+    assert f"# {capsys.readouterr().out.strip()} on both" in recipe("gpukern")
 
 
 @pytest.mark.frameworks
