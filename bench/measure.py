@@ -74,6 +74,8 @@ def measure_peers(machine: Cpu, row: Row, part: str, results: list[dict[str, Any
         hopeless_ms = math.inf if named else HOPELESS * min(results[0]["peers"].values(), default=math.inf)
         try:
             timing = _time_peer(machine, name, calls, hopeless_ms)
+            if row.peer_memory and machine.name == "cuda":
+                timing["extra_mib"] = machine.extra_mib(calls[0])
         except Exception as error:
             for result in results:
                 result["not_measured"][name] = repr(error)[:300]
@@ -81,7 +83,7 @@ def measure_peers(machine: Cpu, row: Row, part: str, results: list[dict[str, Any
         for result in results:
             result["not_measured"].pop(name, None)
             result["peers"][name] = timing["ms"]
-            for field in timing.keys() & {"host_us", "uncaptured"}:
+            for field in timing.keys() & {"host_us", "uncaptured", "extra_mib"}:
                 result.setdefault(f"peers_{field}", {})[name] = timing[field]
 
 

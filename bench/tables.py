@@ -84,8 +84,10 @@ def _speeds(run: Run) -> str:
             continue
         share = f"{_copy_share(run, row):.0%}" if row["bytes"] and "copy_bytes_per_ms" in run else ""
         cells = [name, figure(row["ms"]) + NO_GRAPH * ("uncaptured" in row), figure(row.get("host_us"))]
-        cells += [figure(row["checked_ms"]), share, f"{row['extra_mib']:.1f}"]
-        peer = fastest_peer(row)
+        peer, memory = fastest_peer(row), f"{row['extra_mib']:.1f}"
+        if peer in row.get("peers_extra_mib", ()):
+            memory += f" (peer: {row['peers_extra_mib'][peer]:.1f})"
+        cells += [figure(row["checked_ms"]), share, memory]
         cells += [peer + NO_GRAPH * (peer in row.get("peers_uncaptured", ())), times(speed_up(row))]
         # Each further target has a line of its own.
         for target in _targets(run, row) or [["", ""]]:

@@ -1,12 +1,14 @@
-"""Rows of logits that lead a survey down each of its paths, options for each row, and drafts."""
+"""Awkward rows of logits, options for each row, drafts, and a comparison of scores."""
 
 import itertools
 
 import numpy as np
 
+from gpukern._core.dtypes import wide
 from gpukern.backends.plans.tuning import GPU
-from gpukern.random import sample_logits
-from tests.support import reference
+from gpukern.random import entropy, log_probs, sample_logits
+from gpukern.random._log_probs import scores_and_gradient
+from tests.support import assert_same_bits, reference
 
 
 def sampled(length):
@@ -84,3 +86,28 @@ def drawn_drafts(logits, output_counts, **options):
         tokens.append(reference(sample_logits, logits[:, place], output_counts=counts, rng=place, **own))
         counts[np.arange(len(counts)), tokens[-1]] += 1
     return np.stack(tokens, 1)
+
+
+def rows_to_count(length):
+    """Rows of bfloat16 with values on both sides of each limit of scores_counts.cuh, and their temperatures."""
+    normal, is_odd = np.random.default_rng(length).standard_normal(length), np.arange(length) % 97 == 5
+    ends = [0, 2.0**-24, 2.0**-23, 2.0**-22, 508, 510, 512, np.inf, np.nan]
+    rows = [np.where(is_odd, sign * end, 3 * normal) for end in ends for sign in (1, -1)]
+    rows += [np.where(is_odd, 2.0**-23 * normal, 2.0**-20 * normal), normal - 509, normal - 2000, 100 * normal]
+    temperature = np.repeat([1, 200], len(rows)).astype(np.float32)
+    temperature[len(ends) * 2] = 2.0**-22
+    return np.array(rows * 2).astype("bfloat16"), temperature
+
+
+def assert_scores_as_reference(logits, **options):
+    """Both scores, with and without their gradient. Some tokens are unlikely or ignored, and some cotangents odd."""
+    options |= {"check": False}
+    tokens = reference(sample_logits, logits, rng=0, **options)
+    tokens.flat[1::5], tokens.flat[4::9] = 17, -100
+    cotangents = np.resize([1.5, -0.3, 1e-36, 7, 0, 1, -2, 1e-3, np.inf, 1, 3], tokens.shape).astype(wide(logits.dtype))
+
+    def results():
+        trained = [scores_and_gradient(logits, own, cotangents, ignore_index=-100, **options) for own in (tokens, None)]
+        return *trained[0], *trained[1], log_probs(logits, tokens, **options), entropy(logits, **options)
+
+    assert_same_bits(results(), reference(results))

@@ -12,7 +12,7 @@ import gpukern as gk
 from .. import peers
 from ..jax_peers import Peers
 from ..machine import Cpu
-from .row import DATA, KEY, Row
+from .row import DATA, KEY, Function, Row
 
 LENGTH = 128_256
 # The target on a GPU, by the count of rows.
@@ -111,14 +111,35 @@ def _scored(machine: Cpu) -> Iterator[Row]:
     def inputs(n: int) -> tuple[Any, ...]:
         return _normal_logits(machine, n, torch.bfloat16), torch.randint(LENGTH, (n,), device=machine.device)
 
-    yield Row(
-        f"log_probs, {rows:,} x {LENGTH:,} bfloat16",
-        rows,
-        inputs,
-        lambda _, check, x, tokens: gk.random.log_probs(x, tokens, check=check),
-        peers.compiled({"PyTorch": lambda _, x, tokens: x.log_softmax(1, torch.float32).gather(1, tokens[:, None])}),
-        2 * LENGTH,
-        {"cuda": {"copy": 0.8}},
-        tenfold=False,
-        itemwise=True,
-    )
+    def log_probs(_: int, check: bool, x: Any, tokens: Any) -> Any:
+        return gk.random.log_probs(x, tokens, check=check)
+
+    def entropy(_: int, check: bool, x: Any, tokens: Any) -> Any:
+        return gk.random.entropy(x, check=check)
+
+    def log_probs_by_pytorch(_: int, x: Any, tokens: Any) -> Any:
+        return x.log_softmax(1, torch.float32).gather(1, tokens[:, None])
+
+    def entropy_by_pytorch(_: int, x: Any, tokens: Any) -> Any:
+        logs = x.log_softmax(1, torch.float32)
+        return -(logs.exp() * logs).sum(1)
+
+    common: dict[str, Any] = {"targets": {"cuda": {"copy": 0.8}}, "tenfold": False, "itemwise": True}
+    for ours, peer in (log_probs, log_probs_by_pytorch), (entropy, entropy_by_pytorch):
+        name, forms = f"{ours.__name__}, {rows:,} x {LENGTH:,} bfloat16", peers.compiled({"PyTorch": peer})
+        yield Row(name, rows, inputs, ours, forms, 2 * LENGTH, **common)
+        # The logits are read in each pass, and their gradient is written.
+        forms = {form: _with_backward(function) for form, function in forms.items()}
+        both = f"{name}, forward and backward", rows, inputs, _with_backward(ours), forms, 6 * LENGTH
+        yield Row(*both, on_tensors=True, peer_memory=True, **common)
+
+
+def _with_backward(score: Function) -> Function:
+    """`score(*others, logits, tokens)`, which then returns the gradient of its sum in the logits."""
+
+    def gradient(*arguments: Any) -> Any:
+        *others, logits, tokens = arguments
+        leaf = logits.detach().requires_grad_()
+        return torch.autograd.grad(score(*others, leaf, tokens).sum(), leaf)[0]
+
+    return gradient

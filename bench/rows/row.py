@@ -40,6 +40,8 @@ class Row:
     itemwise: bool = False
     # Whether `ours` gets the tensors themselves.
     on_tensors: bool = False
+    # Whether the peers' memory is measured too, on a GPU.
+    peer_memory: bool = False
 
     def share(self, divisor: int) -> int:
         """A smaller count of items. Rows that count 2^20 values or more lay them out in thousands."""

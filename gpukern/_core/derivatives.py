@@ -18,6 +18,18 @@ def varying_inputs(op: Op) -> list[str]:
     return [name for name in op.inputs if name not in op.constant_inputs]
 
 
+def differentiated(call: Call) -> Call:
+    """The call that is made in its place where a gradient is taken."""
+    return call.changed(static=call.static | (call.op.when_differentiated or {}))
+
+
+def kept_results(op: Op, results: Sequence[Any]) -> Sequence[Any]:
+    """Those that the op's gradient reads."""
+    if op.when_differentiated:
+        return [results[i] for i in op.constant_results]
+    return () if op.keep or not op.gradient else results
+
+
 def inputs_only(call: Call) -> dict[str, Any]:
     """The `keep` of a gradient that reads no result. The caller may then change the results in place."""
     return call.arrays

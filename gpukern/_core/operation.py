@@ -84,6 +84,9 @@ class Op:
     gradient: Callable[["Call", Sequence[Any], Sequence[Any]], dict[str, Any]] | None = None
     # keep(call): the arrays that `gradient` finds in `call.arrays`. It then gets no results. By default it gets all.
     keep: Callable[["Call"], dict[str, Any]] | None = None
+    # Static options that replace the caller's where a gradient is taken. The call may then refuse more, and give
+    # further results, which the caller does not get. They are its `constant_results`, and all that `gradient` gets.
+    when_differentiated: dict[str, Any] | None = None
     # Scales and thresholds, which no gradient passes: inputs by name, and results by place.
     constant_inputs: tuple[str, ...] = ()
     constant_results: tuple[int, ...] = ()

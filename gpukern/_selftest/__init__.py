@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import random, to_numpy
 from .._core.dtypes import BFLOAT16
+from ..random._log_probs import scores_and_gradient
 from . import _generator_calls
 from ._example_calls import EXAMPLES, KEY, Example, signed, values
 
@@ -36,6 +37,17 @@ def _long_rows() -> Any:
     return [random.sample_with_log_probs(logits, top_n=3, method=m, rng=KEY, **options) for m in ("cdf", "gumbel")]
 
 
+def _counted_rows() -> Any:
+    """Long rows of bfloat16, whose values are counted: all in range, or some tiny, too high, masked or bad."""
+    logits, tokens = signed(7, 17001, dtype=BFLOAT16), np.arange(7) * 2000
+    logits[1:, 300] = [0, 600, -np.inf, -np.inf, np.nan, 0]
+    logits[6] /= 1024
+    temperature = np.array([1, 1, 30, 1, 50, 1, 1], np.float32)
+    options: dict[str, Any] = {"temperature": temperature, "check": False}
+    trained = [scores_and_gradient(logits, own, values(7), **options) for own in (tokens, None)]
+    return *trained, random.log_probs(logits, logits[:, :299].argmax(1), temperature=0, check=False)
+
+
 def _other_paths(examples: dict[str, Example]) -> dict[str, Callable[[], Any]]:
     """Examples on other arrays or with other options, which lead the same kernels down their remaining branches."""
 
@@ -53,6 +65,7 @@ def _other_paths(examples: dict[str, Example]) -> dict[str, Callable[[], Any]]:
         "token with every option, and top-k": on("token with every option", top_k=200),
         "verify_draft, filtered": on("verify_draft", **filters),
         "tokens of long rows": _long_rows,
+        "scores of counted rows": _counted_rows,
         "a permutation": lambda: random.multinomial(values(9000), 9000, rng=KEY),
     }
     for lower, upper in (-0.5, 0.5), (1.0, 9.0), (3.0, 3.1):

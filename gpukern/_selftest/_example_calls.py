@@ -10,6 +10,7 @@ import numpy as np
 from .. import boosting, calibration, init, random, rounding
 from .._core.dtypes import BFLOAT16, E4M3
 from .._core.keys import Generator, Key
+from ..random._log_probs import scores_and_gradient
 
 KEY = Key(0x0123456789ABCDEF, 2**40 + 5, "selftest")
 # Beyond 32 bits, and off every alignment.
@@ -71,6 +72,17 @@ def _served(logits: Any, bias: Any, bitmask: Any, counts: Any, prompt: Any, top_
     options |= {"repetition_penalty": 1.3, "frequency_penalty": 0.2, "presence_penalty": 0.1, "min_p": 0.01}
     sampled = random.sample_with_log_probs(logits, top_n=5, order="vllm", method="gumbel", **options)
     return *sampled, random.log_probs(logits, sampled.top_tokens[:, 1], **options)
+
+
+def _scored(logits: Any, tokens: Any, temperature: Any) -> Any:
+    options = {"temperature": temperature, "vocab_size": 290}
+    return random.log_probs(logits, tokens, ignore_index=-1, **options), random.entropy(logits, **options)
+
+
+def _score_gradients(logits: Any, tokens: Any, cotangents: Any, counts: Any) -> Any:
+    options = {"top_p": 0.9, "min_p": 0.01, "output_counts": counts, "repetition_penalty": 1.3}
+    options |= {"ignore_index": -1, "check": False}
+    return [scores_and_gradient(logits, own, cotangents, **options) for own in (tokens, None)]
 
 
 def _verified(target: Any, draft: Any, drafted: Any, counts: Any, temperature: Any, **options: Any) -> Any:
@@ -316,6 +328,17 @@ EXAMPLES = [
         np.arange(12 * 40).reshape(12, 40) % 5 // 4,
         np.arange(12, dtype=np.float32) / 8,
         seeded=True,
+    ),
+    Example(
+        "log_probs and entropy", _scored, signed(4, 3, 300), np.arange(12).reshape(4, 3) * 26 - 1, values(4, 1) + 1
+    ),
+    Example(
+        "gradients of log_probs and entropy",
+        _score_gradients,
+        signed(8, 2300),
+        np.where(np.arange(8) < 6, signed(8, 2300).argmax(1), np.arange(8) - 7),
+        signed(8),
+        np.arange(8 * 2300).reshape(8, 2300) % 7 // 4,
     ),
     # Counts and gradients
     Example("poisson", random.poisson, _X * 8, sweep="elements"),

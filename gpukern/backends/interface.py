@@ -35,6 +35,8 @@ Cost: TypeAlias = Literal["mse", "entropy"] | None
 SUM_WORDS = 133
 # The largest mean of a Poisson count, which leaves every draw room in an int64.
 LARGEST_MEAN = 9e18
+# The numbers that a row's score keeps for its gradient: the Softmax of scores.cuh.
+SOFTMAX_FIELDS = 6
 NO_UPLOAD_IN_A_GRAPH = "a list or a host array cannot be used during graph capture: pass a device array"
 NO_WAIT_IN_A_GRAPH = "data cannot be checked during graph capture: pass check=False"
 
@@ -169,6 +171,14 @@ class Peaks(NamedTuple):
 
 # It fills the places of a request that has fewer drafts than the others.
 NO_DRAFT = -1
+
+
+class Scored(NamedTuple):
+    """What a row of logits is scored by: the log-probability of its token, or with no `tokens` its entropy."""
+
+    tokens: Operand | None = None
+    # A row with this token scores 0, and has no gradient.
+    ignored: int | None = None
 
 
 class WeighedDraft(NamedTuple):

@@ -12,7 +12,7 @@ from ._counts import binomial, multinomial_counts, poisson
 from ._dirichlet import dirichlet
 from ._elementwise import beta, gamma, gamma_slopes, integers, normal, truncated_normal, uniform
 from ._generator import Generator, default_rng
-from ._log_probs import log_probs
+from ._log_probs import entropy, log_probs
 from ._logits import Sampled, sample_logits, sample_with_log_probs
 from ._philox import bits, philox4x32
 from ._speculative import verify_draft
@@ -26,6 +26,7 @@ __all__ = [
     "bits",
     "default_rng",
     "dirichlet",
+    "entropy",
     "gamma",
     "gamma_slopes",
     "integers",

@@ -62,10 +62,10 @@ def require_within(backend: Computer, limits: Sequence[Limit]) -> None:
 def require_finite_peaks(backend: Computer, name: str, logits: Logits, peaks: Peaks) -> None:
     for own, maxima in (logits, peaks.adjusted), (Logits(logits.values), peaks.raw):
         if maxima is not None and not np.isfinite(maxima).all():
-            _refuse(backend, name, own, int(np.isfinite(maxima).argmin()))
+            refuse_row(backend, name, own, int(np.isfinite(maxima).argmin()))
 
 
-def _refuse(backend: Computer, name: str, logits: Logits, row: int) -> NoReturn:
+def refuse_row(backend: Computer, name: str, logits: Logits, row: int) -> NoReturn:
     shape = logits.values.shape[:-1]
     index = tuple(map(int, np.unravel_index(row, shape)))
     for label, array, low, rule in (

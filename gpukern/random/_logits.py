@@ -58,8 +58,7 @@ def read_logits(backend: Computer, args: Args, with_raw: bool = False) -> tuple[
 
 def check_logits(backend: Computer, args: Args, with_raw: bool = False) -> tuple[Logits, Peaks]:
     logits, peaks = read_logits(backend, args, with_raw)
-    limits = checks.token_limits("tokens", getattr(args, "tokens", None), logits.values.shape[-1])
-    checks.require_good(backend, logits, peaks, limits + checks.option_limits(args))
+    checks.require_good(backend, logits, peaks, checks.option_limits(args))
     return logits, peaks
 
 

@@ -56,6 +56,15 @@ template <int BINADES> DEVICE u32 magnitude_shifted_down(f32 x) {
 DEVICE f32 magnitude_at_most(f32 x, f32 limit) { return ieee_min(ieee_absolute(x), limit); }
 
 // Instructions of newer GPUs. Their callers hold the code for every other device, the CPU included.
+#if __CUDA_ARCH__ >= 800
+#define HAS_BFLOAT16_CONVERSION
+// To nearest.
+DEVICE u32 encode_bfloat16_pair(f32 low, f32 high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
 #if __CUDA_ARCH__ >= 890
 #define HAS_E4M3_CONVERSION
 // To nearest, with saturation.

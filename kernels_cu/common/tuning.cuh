@@ -82,6 +82,12 @@ template <class Real, bool IS_ADJUSTED> constexpr int LOGITS_LEAST_BLOCKS = IS_A
 // The same for a survey's sweep: as many as fit with no spill. Penalties and the Gumbel method are heavy.
 template <class Real, bool IS_HEAVY, bool WEIGHS_RAW>
 constexpr int LOGITS_SWEEP_LEAST_BLOCKS = sizeof(Real) == 8 ? 1 : IS_HEAVY ? 2 : WEIGHS_RAW ? 3 : 4;
+// The tiles that a warp loads ahead in a pass over a scored row that computes little: 64 bytes for each GPU thread.
+template <class In> constexpr int SCORES_LIGHT_STRETCH = ON_CPU || sizeof(In) == 8 ? 1 : sizeof(In) == 4 ? 2 : 4;
+// Blocks that must fit a multiprocessor, so that some load while others compute. One more would spill.
+template <class Real, bool IS_ADJUSTED> constexpr int SCORES_LEAST_BLOCKS = IS_ADJUSTED || sizeof(Real) == 8 ? 1 : 4;
+// From this length on, counting the values of a bfloat16 row pays for clearing and reading 8,192 counters.
+constexpr int SCORES_LEAST_COUNTED = 16384;
 // Blocks that must fit a multiprocessor. There is one for each request, so registers matter more than room.
 constexpr int VERIFY_LEAST_BLOCKS = 1;
 // A CPU overlaps cache misses by taking each step for several draws. A GPU has its other warps for that.

@@ -1,8 +1,8 @@
 // The probabilities of tokens, given the peaks of their rows.
 #include "random/logits_row.cuh"
 
-// summaries[rows], and the probabilities[rows] and log_probs[rows] of one token for each row. Any of them may be null.
-KERNEL(THREADS, LEAST_BLOCKS) summarize_rows(Summary* summaries, f64* probabilities, Real* log_probs, RowOption tokens,
+// summaries[rows], and unless that is null the probabilities[rows] of one token for each row.
+KERNEL(THREADS, LEAST_BLOCKS) summarize_rows(Summary* summaries, f64* probabilities, RowOption tokens,
                                              const IN* data, Layout layout, const Rank* peaks, SURVEY_PARAMETERS,
                                              Filters filters) {
     __shared__ Scratch scratch;
@@ -13,8 +13,7 @@ KERNEL(THREADS, LEAST_BLOCKS) summarize_rows(Summary* summaries, f64* probabilit
     else if (row.valid) row.filter(true, nullptr, scratch);
     const Summary summary = {row, row.total, only};
     if (threadIdx.x > 0) return;
-    if (summaries) summaries[index.row] = summary;
+    summaries[index.row] = summary;
     const i64 token = tokens.integer(index);
     if (probabilities) probabilities[index.row] = token == NO_DRAFT ? 1.0 : summary.probability(row, token);
-    if (log_probs) log_probs[index.row] = summary.log_prob(row, token);
 }

@@ -104,6 +104,7 @@ INSTRUCTIONS = {
     "cvt.rn.f32.u32 %0, %1;": lambda a, b: a.astype(np.float32),
     "cvt.rz.f32.u32 %0, %1;": lambda a, b: (a.astype(float).view(np.uint64) >> 29 << 29).view(float).astype(np.float32),
     "cvt.rzi.s32.f32 %0, %1;": on_floats(lambda x, y: np.clip(x.astype(float), -(2**31), 2**31 - 1).astype(np.int32)),
+    "cvt.rn.bf16x2.f32 %0, %1, %2;": lambda a, b: np.stack([b, a], 1).view(np.float32).astype("bfloat16").ravel(),
     "{.reg .b16 h; cvt.rn.satfinite.e4m3x2.f32 h, %1, %2; cvt.u32.u16 %0, h;}": e4m3_pair,
 }
 

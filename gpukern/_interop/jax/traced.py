@@ -1,6 +1,7 @@
 """A call under jit, scan, vmap or grad. XLA owns the results and the stream, and calls back to fill them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from ..._core.arguments import Shape
-from ..._core.derivatives import no_gradient, varying_results
+from ..._core.derivatives import differentiated, kept_results, no_gradient, varying_results
 from ..._core.jax_private import is_under_vmap
 from ..._core.operation import KEY_STEP, Call, Op, describe
 from .. import batching
@@ -47,7 +48,7 @@ def apply(call: Call) -> list[Any]:
         arrays = {name: _varying_as(arrays, array) for name, array in arrays.items()}
     call = call.changed(arrays=call.arrays | dict.fromkeys(arrays))
 
-    def forward(arrays: Arrays) -> list[Any]:
+    def forward(call: Call, arrays: Arrays) -> list[Any]:
         with jax.enable_x64(True):
             results = _mappable(call, jax.lax.stop_gradient(arrays), narrows)
         with jax.enable_x64(not narrows):
@@ -57,7 +58,7 @@ def apply(call: Call) -> list[Any]:
     # A scale that comes with codes stays traced, though its gradient is 0. So the call that decodes them can refuse.
     has_coded_scale = bool(call.op.constant_results) and 0 not in call.op.constant_results
     if not (varying or call.op.encodes_floats or has_coded_scale):
-        return forward(arrays)
+        return forward(call, arrays)
     scales = {name: jax.lax.stop_gradient(arrays[name]) for name in call.op.constant_inputs if name in arrays}
     return list(_differentiable(call, forward, varying)(arrays | scales))
 
@@ -66,16 +67,16 @@ def _no_gradient(op: Op, name: str) -> NotImplementedError:
     return NotImplementedError(no_gradient(op, name, f"jax.lax.stop_gradient({name})"))
 
 
-def _differentiable(call: Call, forward: Callable[[Arrays], list[Any]], varying: Sequence[int]) -> Any:
+def _differentiable(call: Call, forward: Callable[[Call, Arrays], list[Any]], varying: Sequence[int]) -> Any:
     """`forward`, with the op's gradient. One that is missing raises, if a cotangent reaches a result."""
-    op, function = call.op, jax.custom_vjp(forward)
+    op, function = call.op, jax.custom_vjp(functools.partial(forward, call))
 
     def keep(primals: Arrays) -> tuple[list[Any], Any]:
         # A constant may come as a NumPy array.
         with jax.enable_x64(True):
             arrays = {name: jax.numpy.asarray(primal.value) for name, primal in primals.items()}
-        # Through `function`, or a second derivative would take the results for constants.
-        results, kept = function(arrays), {}
+        # Not through `forward` itself, or a second derivative would take the results for constants.
+        results, kept = _differentiable(differentiated(call), forward, varying)(arrays), {}
         if op.gradient:
             kept = op.keep(call.changed(arrays=call.arrays | arrays)) if op.keep else arrays
         floats = {name: own for name, own in arrays.items() if jax.numpy.issubdtype(own.dtype, jax.numpy.floating)}
@@ -84,7 +85,8 @@ def _differentiable(call: Call, forward: Callable[[Arrays], list[Any]], varying:
             raise _no_gradient(op, wanted[0][0])
         # Numbers and lists stay in the call.
         kept = {name: own for name, own in kept.items() if hasattr(own, "shape") and type(own) is not Listed}
-        return results, (_Inputs(tuple(arrays), wanted), kept, results if op.gradient and not op.keep else ())
+        count = len(describe(call.changed(arrays=call.arrays | arrays), spec_of).results)
+        return results[:count], (_Inputs(tuple(arrays), wanted), kept, kept_results(op, results))
 
     def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[Arrays]:
         inputs, kept, results = saved

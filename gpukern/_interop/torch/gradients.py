@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from ..._core import torch_private
-from ..._core.derivatives import no_gradient, varying_inputs, varying_results
+from ..._core.derivatives import differentiated, kept_results, no_gradient, varying_inputs, varying_results
 from ..._core.operation import Call, describe
 from ...backends import owner_of
 from .memory import has_memory, spec_of
@@ -176,7 +176,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         context.job = job
         context.targets = [_Target(x.shape, x.dtype, x.device, hasattr(x, "full_tensor")) for x in own]
         context.mark_non_differentiable(*[result for i, result in enumerate(results) if i not in job.varying])
-        context.save_for_backward(*kept, *(results if job.differentiable and not job.call.op.keep else ()))
+        context.save_for_backward(*kept, *(kept_results(job.call.op, results) if job.differentiable else ()))
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
@@ -215,5 +215,6 @@ def with_gradient(call: Call, apply: Apply, differentiable: bool) -> list[Any]:
     call = call.changed(arrays=call.arrays | scales)
     if differentiable := differentiable and op.gradient is not None:
         kept = op.keep(call) if op.keep else call.arrays
-    job = _Job(call, apply, differentiable, kept)
-    return list(_Differentiable.apply(job, *_tensors_of(call.arrays).values(), *_tensors_of(kept).values()))
+    job = _Job(differentiated(call), apply, differentiable, kept)
+    results = _Differentiable.apply(job, *_tensors_of(call.arrays).values(), *_tensors_of(kept).values())
+    return list(results[: len(describe(call, spec_of).results)] if op.when_differentiated else results)

@@ -20,6 +20,7 @@ from . import (  # noqa: F401
     leaves,
     logits,
     logits_draws,
+    logits_scores,
     named,
     philox,
     race,

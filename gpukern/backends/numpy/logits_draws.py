@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.dtypes import FLOAT32, FLOAT64, INT64, UINT64
-from ..interface import NO_DRAFT, Filters, Logits, Operand, Peaks, RowNoise, WeighedDraft
+from ..interface import NO_DRAFT, Filters, Logits, Peaks, RowNoise, WeighedDraft
 from .backend import reference
 from .chunks import CHUNK, indices, slices
 from .elementary import logarithm
@@ -85,14 +85,6 @@ def sample_with_log_probs(
     _sample(tokens, kept, logits, peaks.adjusted, filters, noise)
     raw_peaks = peaks.adjusted if peaks.raw is None else peaks.raw
     _raw_log_probs(raw, top_tokens, top_raw, tokens, Logits(logits.values), raw_peaks)
-
-
-@reference
-def log_probs(out: np.ndarray, tokens: Operand, logits: Logits, peaks: Peaks, filters: Filters) -> None:
-    """The log-probability of one token of each row. `out` is flat."""
-    for batch in batches(logits, filters.top_k):
-        rows = Distribution(logits, peaks.adjusted, filters, batch)
-        out[batch.numbers] = rows.log_prob(batch.option(tokens, INT64)[:, None])[:, 0]
 
 
 def _raw_log_probs(

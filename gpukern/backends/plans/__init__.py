@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     float32_fit,
     gamma_slopes,
     logits,
+    logits_scores,
     named,
     race,
     rounding,

@@ -37,12 +37,17 @@ def _parts(device: Device, rows: int, tiles: int) -> int:
     return ceil_div(tiles, min(ceil_div(max(rows * tiles, 1), filling), tuning.LOGITS_MOST_TILES_IN_A_PART))
 
 
-@plan
-def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks:
-    *shape, length = logits.values.shape
-    rows, tiles = math.prod(shape), ceil_div(length, device.tuned["LOGITS_TILE"])
+def require_fit(logits: Logits) -> None:
+    rows, length = math.prod(logits.values.shape[:-1]), logits.values.shape[-1]
     if rows > _MOST_BLOCKS or length >= _LONGEST:
         raise ValueError(f"logits must have fewer than 2**31 rows of fewer than 2**38, got {rows} of {length}")
+
+
+@plan
+def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks:
+    require_fit(logits)
+    *shape, length = logits.values.shape
+    rows, tiles = math.prod(shape), ceil_div(length, device.tuned["LOGITS_TILE"])
     # One allocation has a 64-bit mass for each tile, then the peaks, then any raw peaks.
     dtype, has_raw = UNSIGNED[wide(logits.values.dtype).itemsize], with_raw and logits.is_adjusted
     first = UINT64.itemsize // dtype.itemsize
@@ -129,21 +134,10 @@ class _Rows:
         seeds = self.operands.noise(noise)
         self.launch("sample_logits", "sample_logits", self.count, *args, *seeds, GUMBEL=int(noise.gumbel))
 
-    def summarize(
-        self,
-        filters: Filters,
-        tokens: Operand,
-        summaries: Array = NULL,
-        probabilities: Array = NULL,
-        logs: Array = NULL,
-    ) -> None:
-        args = (summaries, probabilities, logs, as_struct(self.operands.option(tokens)), *self.source)
-        options = (*self.survey(filters), self._unread(filters))
-        self.launch("log_probs", "summarize_rows", self.count, *args, *options)
-
     def summaries(self, filters: Filters, tokens: Operand = -1, probabilities: Array = NULL) -> Array:
         summaries = self._device.memory.empty((self.count, _SUMMARY_WORDS), UINT64)
-        self.summarize(filters, tokens, summaries, probabilities)
+        args = (summaries, probabilities, as_struct(self.operands.option(tokens)), *self.source)
+        self.launch("log_probs", "summarize_rows", self.count, *args, *self.survey(filters), self._unread(filters))
         return summaries
 
 
@@ -168,9 +162,9 @@ def sample_with_log_probs(
     given.launch("raw_log_probs", "raw_log_probs", rows.count, *args, shared=top_n * _LISTED_BYTES)
 
 
-@plan
-def log_probs(device: Device, out: Array, tokens: Operand, logits: Logits, peaks: Peaks, filters: Filters) -> None:
-    _Rows(device, logits, peaks).summarize(filters, tokens, logs=out)
+def summaries_of(device: Device, logits: Logits, filters: Filters) -> Array:
+    """The Summary of each row."""
+    return _Rows(device, logits, logit_peaks(device, logits)).summaries(filters)
 
 
 @plan

@@ -37,6 +37,8 @@ LOGITS_WARPS_PER_MULTIPROCESSOR = 64
 LOGITS_MOST_TILES_IN_A_PART = 8
 # A survey has room for one candidate in this many tokens. A longer list would be no quicker to read than the row.
 LOGITS_TOKENS_PER_CANDIDATE = 3
+# The tiles of a score's gradient that one warp writes, which spreads the cost of finding the row.
+SCORES_TILES_IN_A_PART = 16
 # A thread sums at least this many weights of a short row by itself, which is cheaper than a scan across lanes.
 CATEGORICAL_LEAST_ITEMS = 16
 # Up to this many draws from a row of one tile search its sums in registers; more pay for tables.

@@ -31,6 +31,11 @@ static u64 to_integer(Form form, u64 a) {
     return x < 0 ? (u64)(i64)x : (u64)x;
 }
 
+// To nearest, with ties to even.
+static u64 bfloat16_of(u32 word) {
+    return std::isnan(std::bit_cast<float>(word)) ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+}
+
 static u64 to_real(Form form, u64 a) {
     const Type to = form.type, from = form.source_type;
     long double x = exact_source(form, a);
@@ -43,10 +48,10 @@ static u64 to_real(Form form, u64 a) {
     if (std::isnan(x)) return 0x7fff;
     if (to.kind == Type::FLOAT) return std::bit_cast<u16>((_Float16)x);
     if (from.bits > 32 || !form.has("rn")) fail("unsupported conversion to bf16");
-    // To nearest, with ties to even.
-    const u32 word = std::bit_cast<u32>((float)x);
-    return (word + 0x7fff + (word >> 16 & 1)) >> 16;
+    return bfloat16_of(std::bit_cast<u32>((float)x));
 }
+
+static u64 to_bfloat16_pair(Form, u32 high, u32 low) { return bfloat16_of(high) << 16 | bfloat16_of(low); }
 
 // The nearest code to a float32, with ties to even and saturation.
 static u64 e4m3_of(u32 word) {
