@@ -1,7 +1,5 @@
 """Launch plans for the scores of rows of logits, and for their gradient."""
 
-import math
-
 from ..._core.dtypes import BFLOAT16
 from ..interface import Array, Filters, Logits, Scored
 from . import tuning
@@ -19,12 +17,12 @@ def score_rows(
 ) -> None:
     require_fit(logits)
     *shape, length = logits.values.shape
-    rows, tiles, is_entropy = math.prod(shape), ceil_div(length, device.tuned["LOGITS_TILE"]), scored.tokens is None
-    is_plain_bfloat16 = logits.values.dtype == BFLOAT16 and not logits.is_adjusted and not filters.may_cut
+    tiles, is_entropy = ceil_div(length, device.tuned["LOGITS_TILE"]), scored.tokens is None
+    # The kernel does not depend on the number of rows, so that `warm_up` can compile it.
+    summarized = filters.may_cut
+    is_plain_bfloat16 = logits.values.dtype == BFLOAT16 and not logits.is_adjusted and not summarized
     counted = is_plain_bfloat16 and device.tuned["SCORES_LEAST_COUNTED"] <= length < _LONGEST_COUNTED
-    # A survey spreads a few long rows over the whole device. It finds no entropy.
-    are_few_and_long = rows < device.runtime.multiprocessors and tiles > device.tuned["LOGITS_TILES_FOR_A_BLOCK"]
-    summarized = filters.may_cut or (are_few_and_long and not counted and not is_entropy)
+    # With a summary, a log-probability needs only its token's logit.
     takes_a_block = tiles > tuning.LOGITS_TILES_FOR_A_WARP and (is_entropy or not summarized)
 
     macros = {"ENTROPY": is_entropy, "SUMMARIZED": summarized, "COUNTED": counted, "LONG_ROWS": takes_a_block}
@@ -33,7 +31,7 @@ def score_rows(
     args = [scores, NULL if softmaxes is None else softmaxes, as_struct(operands.option(scored.tokens))]
     args += (int(scored.ignored is not None), scored.ignored or 0, *operands.logits(logits), operands.filters(filters))
     args.append(summaries_of(device, logits, filters) if summarized else NULL)
-    device.launch(kernels, "score_rows", rows, *args, threads=device.block if takes_a_block else device.warp)
+    device.launch(kernels, "score_rows", scores.size, *args, threads=device.block if takes_a_block else device.warp)
 
 
 @plan
