@@ -16,6 +16,7 @@ from ._log_probs import entropy, log_probs
 from ._logits import Sampled, sample_logits, sample_with_log_probs
 from ._philox import bits, philox4x32
 from ._speculative import verify_draft
+from ._warm_up import warm_up
 
 __all__ = [
     "Categorical",
@@ -41,4 +42,5 @@ __all__ = [
     "truncated_normal",
     "uniform",
     "verify_draft",
+    "warm_up",
 ]

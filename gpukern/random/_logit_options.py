@@ -137,6 +137,15 @@ def _require_penalties_used(arrays: Mapping[str, Any]) -> None:
             raise ValueError(f"{name} must {rule}, got {value}")
 
 
+def checked_vocab_size(vocab_size: Any) -> int | None:
+    return None if vocab_size is None else arguments.integer("vocab_size", vocab_size, 1, 2**62)
+
+
+def require_vocabulary_fits(vocab_size: int | None, length: int) -> None:
+    if vocab_size is not None and vocab_size > length:
+        raise ValueError(f"vocab_size must be at most the {length} logits of a row, got {vocab_size}")
+
+
 def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays of WEIGHING and the static options, from a public function's keywords."""
     given = {}
@@ -149,9 +158,7 @@ def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
         _require_penalties_used(arrays)
     order = arguments.choice("order", options.get("order", "transformers"), ("transformers", "vllm"))
     method = arguments.choice("method", options.get("method", "cdf"), ("cdf", "gumbel"))
-    if (vocab_size := options.get("vocab_size")) is not None:
-        vocab_size = arguments.integer("vocab_size", vocab_size, 1, 2**62)
-    may_cut = "top_k" in given or "top_p" in given
+    may_cut, vocab_size = "top_k" in given or "top_p" in given, checked_vocab_size(options.get("vocab_size"))
     return arrays, {"order": order, "method": method, "may_cut": may_cut, "vocab_size": vocab_size}
 
 
@@ -230,9 +237,8 @@ def require_per_token(args: Args, length: int, *shapes: Shape) -> None:
 
     The leading axes of each array must broadcast to the first of `shapes` that has as many.
     """
+    require_vocabulary_fits(args.vocab_size, length)
     is_padded = args.vocab_size is not None
-    if is_padded and args.vocab_size > length:
-        raise ValueError(f"vocab_size must be at most the {length} logits of a row, got {args.vocab_size}")
     tokens = args.vocab_size if is_padded else length
     for name in PER_TOKEN:
         if (array := getattr(args, name)) is None:

@@ -107,6 +107,16 @@ def test_ragged_drafts_of_a_shorter_vocabulary(traced):
     assert traced(verified, target, drafts).tolist() == [[1, 1, -1, -1], [1, 1, 1, 1]]
 
 
+def test_warm_up_takes_each_librarys_logits_and_no_seed_of_its():
+    state = torch.get_rng_state()
+    with gk.use_backend("numpy"), jax.default_device(jax.devices("cpu")[0]):
+        gk.random.warm_up(torch.empty(2, 9, dtype=torch.bfloat16, requires_grad=True))
+        gk.random.warm_up(jax.numpy.zeros(9))
+        with refused("logits is being traced"):
+            jax.jit(gk.random.warm_up)(TARGET)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
 def test_a_draft_that_could_not_have_been_drawn(traced):
     with refused("under draft_logits must be positive"):
         traced(lambda x, drafts: verify_draft(x, x[:, 1:], drafts, top_k=2, rng=KEY)[0], TARGET, DRAFTS - 1)
