@@ -13,7 +13,10 @@ template <class T> struct Unused {
     int count = 0;
 
     template <class Refill> DEVICE T take(Refill refill) {
-        if (count == 0) values = refill(), count = CAPACITY;
+        if (count == 0) {
+            values = refill();
+            count = CAPACITY;
+        }
         const T first = values[0];
         // With no index that varies, the values stay in registers.
 #pragma unroll
@@ -49,7 +52,8 @@ class DrawSite {
 #pragma unroll
         for (int k = 0; k < Unused<Real>::CAPACITY; k += 2) {
             const auto pair = normal_pair<Real>(words[k], words[k + 1]);
-            all[k] = pair[0], all[k + 1] = pair[1];
+            all[k] = pair[0];
+            all[k + 1] = pair[1];
         }
         return all;
     }

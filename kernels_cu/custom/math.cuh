@@ -93,7 +93,10 @@ DEVICE Twofold product(Twofold a, Twofold b) {
 DEVICE Twofold twofold_log(f64 x) {
     int k = exponent_of<f64>(to_bits(x));
     f64 m = scaled(x, -k);
-    if (m > 2 * ROOT_HALF) m *= 0.5, ++k;
+    if (m > 2 * ROOT_HALF) {
+        m *= 0.5;
+        ++k;
+    }
     const Twofold below = exact_sum(2.0, m - 1.0);
     const f64 s_high = (m - 1.0) / below.high;
     const Twofold s = {s_high, (fused(-s_high, below.high, m - 1.0) - s_high * below.low) / below.high};

@@ -240,7 +240,11 @@ DEVICE Run<i64, N> draw_counts(const Stream& stream, const Run<u32, 4 * N>& firs
             with_index<N>(chosen[j], [&](int i) { counts[i] = retried[j]; });
             failed |= (Mask)(retried[j] == REJECTED) << chosen[j];
         }
-        if (!waiting) waiting = failed, failed = 0, ++slot;
+        if (!waiting) {
+            waiting = failed;
+            failed = 0;
+            ++slot;
+        }
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) counts[i] = Law::result(given[i], counts[i]);

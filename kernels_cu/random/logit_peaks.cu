@@ -9,7 +9,8 @@ DEVICE Rank peak_of(const Reals& logits) {
     for (int i = 0; i < ITEMS; ++i) {
         const Rank bits = to_bits(logits[i]);
         signed_most = greater<SignedBits<Real>>(signed_most, bits);
-        least = lesser(least, bits), most = greater(most, bits);
+        least = lesser(least, bits);
+        most = greater(most, bits);
     }
     const bool has_negative_nan = most > to_bits(-infinity<Real>());
     const Real highest = from_bits<Real>(signed_most < 0 ? least : signed_most);

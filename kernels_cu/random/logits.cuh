@@ -115,8 +115,10 @@ struct LogitRow : GivenRow<IN> {
     DEVICE LogitRow(const Logits& logits, const RowIndex& index)
         : GivenRow(logits, index), drafts(logits.drafts), index(index) {
         if constexpr (ADJUSTED) {
-            bias = logits.bias.row(index), bitmask = logits.bitmask.at<u32>(index);
-            output_counts = logits.output_counts.row(index), prompt_mask = logits.prompt_mask.row(index);
+            bias = logits.bias.row(index);
+            bitmask = logits.bitmask.at<u32>(index);
+            output_counts = logits.output_counts.row(index);
+            prompt_mask = logits.prompt_mask.row(index);
             const f64 asked[] = {logits.repetition_penalty.real(index), logits.frequency_penalty.real(index),
                                  logits.presence_penalty.real(index)};
             has_valid_penalties = (asked[0] > 0.0) & is_finite(asked[0]) & is_finite(asked[1]) & is_finite(asked[2]);
@@ -124,7 +126,8 @@ struct LogitRow : GivenRow<IN> {
             if (!output_counts)
                 has_valid_penalties &= (prompt_mask || asked[0] == 1.0) && asked[1] == 0.0 && asked[2] == 0.0;
             repetition = convert<Real>(asked[0]);
-            frequency = convert<Real>(asked[1]), presence = convert<Real>(asked[2]);
+            frequency = convert<Real>(asked[1]);
+            presence = convert<Real>(asked[2]);
         }
     }
 

@@ -11,7 +11,8 @@ struct RowIndex {
 
     DEVICE RowIndex at_place(i64 other) const {
         RowIndex moved = *this;
-        moved.row += other - place, moved.place = other;
+        moved.row += other - place;
+        moved.place = other;
         return moved;
     }
 };

@@ -62,6 +62,7 @@ struct TiledRow : LogitRow {
 #pragma unroll 1
             for (u32 i = threadIdx.x; i < count + THREADS; i += THREADS) {
                 const Rank next = fetch(i);
+                // low <= rank && rank <= high, in one unsigned comparison.
                 if (rank - low <= high - low) body(rank);
                 rank = next;
             }
@@ -72,9 +73,11 @@ struct TiledRow : LogitRow {
         }
     }
 
-    // The highest rank in [low, high] at which the amounts from the top down exceed `target`, which loses the amounts
-    // above it; else `low`. It is looked for among the candidates first, whose sure tokens must not exceed `target`.
-    // Failing that, the peaks are some of the logits, so their own cut is no higher, and it rules out most tiles.
+    // Adds up amount_of(rank) from `high` down, and returns the rank at which the sum exceeds `target`, or else `low`.
+    // The amounts above that rank are taken off `target`. The search has up to three turns:
+    //   CANDIDATES  the survey's list, which is usually enough. Its sure tokens must not exceed `target`.
+    //   PEAKS       the tiles' peaks. They are some of the logits, so their cut is no higher, and it raises `low`.
+    //   LOGITS      the row itself, but for the tiles whose peak is below `low`.
     template <bool HAS_LIST, class Amount>
     DEVICE Rank cut(const Candidates& list, Rank low, Rank high, u64& target, Amount amount_of,
                     Scratch& scratch) const {
@@ -143,7 +146,8 @@ struct TiledRow : LogitRow {
                 const bool tile_goes_on = i < next && next < inside && tokens[i] / TILE == tokens[next] / TILE;
                 if (tile_goes_on || !pending) continue;
                 if (masses) atomicAdd(masses + tokens[i] / TILE, pending);
-                own += pending, pending = 0;
+                own += pending;
+                pending = 0;
             }
         }
         return list.survey->sure_mass + team_reduce<THREADS>(own, Sum(), scratch.warps);

@@ -107,7 +107,10 @@ struct Rules : Kept {
         inverse_temperature = convert<Real>(lesser(greater(inverse, 0x1p-126), largest_value<Real>()));
         greedy = temperature == 0.0;
         if (greedy) floor = peak;
-        if (floor < peak) top_k = k > 0 && k < length ? k : 0, top_p = p;
+        if (floor < peak) {
+            top_k = k > 0 && k < length ? k : 0;
+            top_p = p;
+        }
         // Min-p and top-k commute, so the two orders differ only in the mass that top-p sees.
         if (filters.min_p_first || top_p == 1.0) least_share = min_p;
     }

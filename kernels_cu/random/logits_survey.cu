@@ -107,7 +107,10 @@ KERNEL(THREADS, LEAST_BLOCKS) start_survey(SURVEY_PARAMETERS, const IN* data, La
     if (threadIdx.x == 0) survey = {rules, Guess(), rules.weighs_all() ? rules.floor_of_mass() : INF_RANK, raw_peak};
     if (rules.top_k == 0 && rules.top_p == 1.0) return;
     const Guess guess = guess_cut(row, rules, room, scratch);
-    if (threadIdx.x == 0) survey.guess = guess, survey.sweep_floor = lesser(survey.sweep_floor, guess.floor);
+    if (threadIdx.x == 0) {
+        survey.guess = guess;
+        survey.sweep_floor = lesser(survey.sweep_floor, guess.floor);
+    }
 }
 
 // A bit for each logit that is at least of that rank.
@@ -130,7 +133,8 @@ struct Claim {
 
     // The atomic is slow to return, so other work should stand between this and `fill`.
     DEVICE void make(u32 wanted, u32* candidate_count) {
-        mask = wanted, through = team_scan<WARP>((u32)__popc(mask));
+        mask = wanted;
+        through = team_scan<WARP>((u32)__popc(mask));
         if (threadIdx.x % WARP == WARP - 1 && through) first = atomicAdd(candidate_count, through);
     }
 
@@ -197,7 +201,8 @@ KERNEL(BLOCK, SWEEP_LEAST_BLOCKS) sweep_rows(u64* masses, const IN* data, Layout
             if (some_are_sure) {
 #pragma unroll
                 for (int i = 0; i < ITEMS; ++i) weights[i] = sure >> i & 1 ? weights[i] : (Real)0;
-                mass = lane_mass(weights), sure_mass += mass;
+                mass = lane_mass(weights);
+                sure_mass += mass;
             }
             if (GUMBEL && draws) leader.meet(tile, weights, noise);
             if (keeps_masses)

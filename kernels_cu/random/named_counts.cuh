@@ -38,7 +38,8 @@ struct Zipf : ByRejection<Zipf> {
     f64 shape, beyond, within, first;
 
     DEVICE Zipf(Given given) : shape(clamped(given.a - 1.0, 0x1p-52, 2048.0)) {
-        beyond = exponential(shape * (-63 * LN2)), within = -less_one(beyond, shape * (-63 * LN2));
+        beyond = exponential(shape * (-63 * LN2));
+        within = -less_one(beyond, shape * (-63 * LN2));
         first = -less_one(exponential(shape * -LN2), shape * -LN2);
     }
 
@@ -69,9 +70,11 @@ struct Hypergeometric : ByRejection<Hypergeometric> {
         const f64 total = good + bad, rare = lesser(good, bad), part = lesser(sample, total - sample);
         const f64 share = rare / greater(total, 1.0), mean = part * share;
         const f64 variance = mean * (1.0 - share) * (total - part) / greater(total - 1.0, 1.0);
-        most = lesser(rare, part), mode = float_of(whole_part((part + 1.0) * (rare + 1.0) / (total + 2.0)));
+        most = lesser(rare, part);
+        mode = float_of(whole_part((part + 1.0) * (rare + 1.0) / (total + 2.0)));
         // 2 sqrt(2 / e), and 3 - 2 sqrt(3 / e).
-        centre = mean + 0.5, width = square_root(variance + 0.5) * 1.7155277699214135 + 0.8989161620588988;
+        centre = mean + 0.5;
+        width = square_root(variance + 0.5) * 1.7155277699214135 + 0.8989161620588988;
         cells = {{mode + 1.0, total - rare - part + mode + 1.0, rare - mode + 1.0, part - mode + 1.0}};
         slope = logarithm(cells[0] * cells[1] / (cells[2] * cells[3]));
         errors = stirling_error(cells[0]) + stirling_error(cells[1]) + stirling_error(cells[2]) + stirling_error(cells[3]);

@@ -82,7 +82,8 @@ struct Tangent {
 
     DEVICE Tangent(u64 word) {
         const f64 t = (float_of(word >> 2) + 0.5) * 0x1p-62, sine = octant_sine(t), cosine = octant_cosine(t);
-        rise = either(word & 2, cosine, sine), base = either(word & 2, sine, cosine);
+        rise = either(word & 2, cosine, sine);
+        base = either(word & 2, sine, cosine);
     }
 };
 
@@ -138,7 +139,11 @@ DEVICE auto draw_by_rejection(const Stream& stream, const GivenRun<RUN>& given, 
             with_index<RUN>(chosen[j], [&](int i) { values[i] = drawn[j]; });
             failed |= (Mask)rejected[j] << chosen[j];
         }
-        if (!waiting) waiting = failed, failed = 0, ++slot;
+        if (!waiting) {
+            waiting = failed;
+            failed = 0;
+            ++slot;
+        }
     }
     return values;
 }

@@ -13,10 +13,12 @@ KERNEL(BLOCK) find_remainders(f64* remainders, f64* completed, const IN* probabi
         for (i64 i = threadIdx.x % TEAM; i < counted; i += TEAM) {
             const f64 probability = convert<f64>(own[i]);
             const f64 units = either((probability > 0.0) & (probability < 2.0), probability, 0.0) * 0x1p31;
-            coarse += whole_part(units), fine += whole_part((units - float_of(whole_part(units))) * 0x1p31);
+            coarse += whole_part(units);
+            fine += whole_part((units - float_of(whole_part(units))) * 0x1p31);
             if (completed && active) completed[row * length + i] = probability;
         }
-        coarse = team_reduce<TEAM>(coarse, Sum()), fine = team_reduce<TEAM>(fine, Sum());
+        coarse = team_reduce<TEAM>(coarse, Sum());
+        fine = team_reduce<TEAM>(fine, Sum());
         if (!active || threadIdx.x % TEAM) return;
         const f64 rest = (float_of((1ll << 31) - coarse) * 0x1p31 - float_of(fine)) * 0x1p-62;
         const f64 last = convert<f64>(own[length - 1]);

@@ -11,7 +11,8 @@ KERNEL(THREADS, LEAST_BLOCKS) sample_logits(i64* tokens, Real* kept, u64* masses
     masses += index.row * row.tiles;
     i64 token = -1;
     if (row.greedy) {
-        token = row.first_token_of(row.peak, scratch), row.total = mass_of(row.unit());
+        token = row.first_token_of(row.peak, scratch);
+        row.total = mass_of(row.unit());
     } else if (SURVEYED && GUMBEL && row.cuts_nothing()) {
         token = Leader::token_of(row.list.survey->leader);
     } else if (row.valid) {

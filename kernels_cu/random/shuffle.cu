@@ -27,7 +27,8 @@ KERNEL(BLOCK) swap_in_turn(i64* decks, const i64* targets, i64 rows, i64 draws, 
         for (i64 step = 0; step < draws; ++step) {
             prefetch(deck + own[lesser(step + SHUFFLE_STEPS_AHEAD, draws - 1)]);
             const i64 target = own[step], card = deck[target];
-            deck[target] = deck[step], deck[step] = card;
+            deck[target] = deck[step];
+            deck[step] = card;
         }
     }
 }

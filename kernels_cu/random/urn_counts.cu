@@ -23,7 +23,10 @@ KERNEL(BLOCK, COUNTS_LEAST_BLOCKS) split_urn(i64* out, const i64* totals, i64 sa
             place[i] = row * length + first;
             const i64 drawn = row >= rows ? 0 : 2 * half < length ? out[place[i]] : sample;
             given.set(i, {(f64)(middle - totals[first]), (f64)(totals[lesser(first + 2 * half, length)] - middle), (f64)drawn});
-            if (++node == nodes) node = 0, ++row;
+            if (++node == nodes) {
+                node = 0;
+                ++row;
+            }
         }
         const auto left = draw_by_rejection<Hypergeometric>(stream, given, [&](int i) { return place[i] + half; });
 #pragma unroll

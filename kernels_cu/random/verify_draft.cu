@@ -36,7 +36,8 @@ KERNEL(THREADS, VERIFY_LEAST_BLOCKS) verify_draft(i64* tokens, i64* accepted, u6
     for (i64 place = threadIdx.x; place < places; place += THREADS) {
         const bool is_past = is_past_drafts(draft_tokens, first.at_place(place));
         if (draft_token(place) == NO_DRAFT) {
-            refused = lesser<u64>(refused, place), bad |= !is_past && target_summary(place).total == 0;
+            refused = lesser<u64>(refused, place);
+            bad |= !is_past && target_summary(place).total == 0;
             continue;
         }
         const f64 wanted = target_summary(place).probability(target_row(place), draft_token(place));
