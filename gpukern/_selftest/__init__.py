@@ -32,7 +32,11 @@ def _repeated(array: np.ndarray) -> np.ndarray:
 
 def _long_rows() -> Any:
     """Rows that a GPU surveys: with no cut, greedy, with few candidates, with many, and with too many to list."""
-    options = {"temperature": [1, 0, 0.1, 0.1, 1, 50], "top_k": [0, 0, 0, 9, 700, 0], "top_p": [1, 1, *[0.9] * 4]}
+    options: dict[str, Any] = {
+        "temperature": [1, 0, 0.1, 0.1, 1, 50],
+        "top_k": [0, 0, 0, 9, 700, 0],
+        "top_p": [1, 1, *[0.9] * 4],
+    }
     logits = values(6, 9001)
     return [random.sample_with_log_probs(logits, top_n=3, method=m, rng=KEY, **options) for m in ("cdf", "gumbel")]
 

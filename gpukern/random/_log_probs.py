@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Shape
+from .._core.array_types import AnyArray, ArrayLike, IntegersLike
 from .._core.data_checks import BadData
 from .._core.derivatives import inputs_only
 from .._core.dtypes import INT64, INTEGERS, LARGEST_FLOAT, wide
@@ -26,6 +27,10 @@ _NOT_KEPT = (
     ". Its log-probability is -inf, which would make the loss infinite: train without top_k, top_p and min_p, "
     "or replace the token by ignore_index"
 )
+
+
+class _OptionsWithOut(shared.Options, total=False):
+    out: AnyArray | None
 
 
 def _require_every_axis(args: Args, rows: Shape) -> None:
@@ -162,7 +167,13 @@ def _apply(op: Op, arrays: dict[str, Any], static: dict[str, Any], options: Mapp
 
 
 @traceable
-def log_probs(logits: Any, tokens: Any, *, ignore_index: int | None = None, **options: Any) -> Array:
+def log_probs(
+    logits: ArrayLike,  # (..., vocabulary)
+    tokens: IntegersLike,  # (...)
+    *,
+    ignore_index: int | None = None,
+    **options: Unpack[_OptionsWithOut],
+) -> Array:  # (...)
     """The log-probability with which `sample_logits` draws each row's token under these `options`.
 
     `logits` is (..., V) and `tokens` (...). The result has the bits of `Sampled.kept`, and is -inf outside the kept
@@ -186,7 +197,10 @@ def log_probs(logits: Any, tokens: Any, *, ignore_index: int | None = None, **op
 
 
 @traceable
-def entropy(logits: Any, **options: Any) -> Array:
+def entropy(
+    logits: ArrayLike,  # (..., vocabulary)
+    **options: Unpack[_OptionsWithOut],
+) -> Array:  # (...)
     """The entropy, in nats, of the distribution from which `sample_logits` draws under these `options`.
 
     `logits` is (..., V), and the result (...) is float32, or float64 for float64 or integer logits. The options and the

@@ -54,8 +54,9 @@ def require_good(backend: Computer, logits: Logits, peaks: Peaks, limits: Sequen
 def require_within(backend: Computer, limits: Sequence[Limit]) -> None:
     for name, array, low, high, rule in limits:
         if (position := backend.find_outside(array, low, high)) is not None:
-            index = np.unravel_index(position, array.shape)
-            row = f", for row {int(index[0]) if len(index) == 1 else tuple(map(int, index))}" if index else ""
+            index = tuple(map(int, np.unravel_index(position, array.shape)))
+            shown = index[0] if len(index) == 1 else index
+            row = f", for row {shown}" if index else ""
             raise BadData.at(position, array.shape, f"{name} must {rule}, got {element(array, position)}", after=row)
 
 

@@ -3,14 +3,15 @@
 import math
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from .._core import arguments
 from .._core.arguments import WORD_MAX, Shape
+from .._core.array_types import AnyArray, ArrayLike, IntegersLike
 from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT, REALS, UINT32, UINT64, DTypeSet
-from .._core.keys import FrozenInAGraph, Key, renamed
+from .._core.keys import FrozenInAGraph, Key, Rng, renamed
 from .._core.operation import Args, Input
 from .._core.shapes import fits, shape_or_scalar
 from .._core.tracing import jax_is_recording, torch_is_recording
@@ -21,8 +22,36 @@ from ..backends.interface import Array, Computer, Filters, Logits, RowNoise, Str
 LEAST_POSITIVE = sys.float_info.min
 
 
-class _Option(NamedTuple):
-    """An option with one value for each row."""
+class Options(TypedDict, total=False):
+    """The keywords of `sample_logits` that other functions take too, for logits of shape (..., vocabulary)."""
+
+    # Each of these has the shape () or (...).
+    temperature: ArrayLike
+    top_k: IntegersLike | None
+    top_p: ArrayLike | None
+    min_p: ArrayLike | None
+    repetition_penalty: ArrayLike
+    frequency_penalty: ArrayLike
+    presence_penalty: ArrayLike
+    row_seeds: IntegersLike | None
+    row_steps: IntegersLike | None
+
+    bias: ArrayLike | None  # (..., vocabulary)
+    bitmask: AnyArray | None  # (..., ceil(vocabulary / 32))
+    output_counts: IntegersLike | None  # (..., vocabulary)
+    prompt_mask: IntegersLike | None  # (..., vocabulary)
+
+    vocab_size: int | None
+    order: str
+    method: str
+    name: str
+    rng: Rng
+    offset: int
+    check: bool
+
+
+class _RowOption(NamedTuple):
+    """An option with one value for each row: the value at which it does nothing, and its range."""
 
     off: float | int | None
     low: float
@@ -31,17 +60,17 @@ class _Option(NamedTuple):
 
 
 _FILTERS_AND_PENALTIES = {
-    "temperature": _Option(1.0, 0, LARGEST_FLOAT, "be finite and not negative"),
-    "top_k": _Option(0, -1, 2**62, "be in [-1, 2**62]"),
-    "top_p": _Option(1.0, LEAST_POSITIVE, 1, "be in (0, 1]"),
-    "min_p": _Option(0.0, 0, 1, "be in [0, 1]"),
-    "repetition_penalty": _Option(1.0, LEAST_POSITIVE, LARGEST_FLOAT, "be finite and positive"),
-    "frequency_penalty": _Option(0.0, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite"),
-    "presence_penalty": _Option(0.0, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite"),
+    "temperature": _RowOption(1.0, 0, LARGEST_FLOAT, "be finite and not negative"),
+    "top_k": _RowOption(0, -1, 2**62, "be in [-1, 2**62]"),
+    "top_p": _RowOption(1.0, LEAST_POSITIVE, 1, "be in (0, 1]"),
+    "min_p": _RowOption(0.0, 0, 1, "be in [0, 1]"),
+    "repetition_penalty": _RowOption(1.0, LEAST_POSITIVE, LARGEST_FLOAT, "be finite and positive"),
+    "frequency_penalty": _RowOption(0.0, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite"),
+    "presence_penalty": _RowOption(0.0, -LARGEST_FLOAT, LARGEST_FLOAT, "be finite"),
 }
 _SEEDS = {
-    "row_seeds": _Option(None, -(2**63), WORD_MAX, "be in [-2**63, 2**64)"),
-    "row_steps": _Option(0, 0, WORD_MAX, "be in [0, 2**64)"),
+    "row_seeds": _RowOption(None, -(2**63), WORD_MAX, "be in [-2**63, 2**64)"),
+    "row_steps": _RowOption(0, 0, WORD_MAX, "be in [0, 2**64)"),
 }
 OPTIONS = _FILTERS_AND_PENALTIES | _SEEDS
 PER_ROW, SEEDS = tuple(_FILTERS_AND_PENALTIES), tuple(_SEEDS)
@@ -60,7 +89,7 @@ _PER_TOKEN = {
 PER_TOKEN = tuple(_PER_TOKEN)
 
 
-def _inputs(options: Mapping[str, _Option]) -> dict[str, Input]:
+def _inputs(options: Mapping[str, _RowOption]) -> dict[str, Input]:
     whole = Input(INTEGERS, number=int, optional=True)
     return {name: Input(number=float) if type(option.off) is float else whole for name, option in options.items()}
 
@@ -68,7 +97,7 @@ def _inputs(options: Mapping[str, _Option]) -> dict[str, Input]:
 # The inputs of an operation that only weighs tokens, and of one that draws them.
 WEIGHING = _inputs(_FILTERS_AND_PENALTIES) | _PER_TOKEN
 DRAWING = WEIGHING | _inputs(_SEEDS)
-_NAMES = {*DRAWING, "vocab_size", "order", "method", "name", "rng", "offset", "check"}
+_NAMES = frozenset(Options.__annotations__)
 _ALL_OFF = {name: option.off for name, option in _FILTERS_AND_PENALTIES.items()} | dict.fromkeys(PER_TOKEN)
 _NO_KEY = Key(0)
 
@@ -130,7 +159,7 @@ def unused_penalty(name: str, arrays: Mapping[str, Any]) -> str | None:
 
 
 def _require_penalties_used(arrays: Mapping[str, Any]) -> None:
-    """Those that are numbers."""
+    """Refuses a penalty that has no token to fall on. One that is an array is checked when the call runs."""
     for name in PENALTIES:
         value = arrays[name]
         if type(value) is float and value != _ALL_OFF[name] and (rule := unused_penalty(name, arrays)):
@@ -192,7 +221,9 @@ def _fresh_seed(logits: Any) -> int:
 def drawing(options: Mapping[str, Any], operation: str, logits: Any) -> tuple[dict[str, Any], ...]:
     """As `weighing`, for DRAWING, and the other keywords of `apply`."""
     arrays, static = weighing(options)
-    rng, name, stream = options.get("rng"), arguments.text("name", options.get("name", "")), (operation,)
+    rng = options.get("rng")
+    name = arguments.text("name", options.get("name", ""))
+    stream = (operation,)
     seeds = options.get("row_seeds")
     if seeds is not None:
         if rng is not None:
@@ -208,7 +239,7 @@ def drawing(options: Mapping[str, Any], operation: str, logits: Any) -> tuple[di
         raise ValueError("row_steps needs row_seeds; with rng, use a Key with a step")
     arrays["row_seeds"], arrays["row_steps"] = seeds, _per_row("row_steps", options.get("row_steps"))
     call = {"rng": rng, "stream": stream, "offset": options.get("offset", 0), "check": options.get("check", True)}
-    # The name becomes the key's where it can, so that a row draws the same by either road.
+    # The name becomes the key's where it can, so that a row draws the same with `rng` as with `row_seeds`.
     if name and type(rng) is Key and not rng.name:
         call["rng"] = renamed(rng, name)
     elif name and isinstance(rng, int | np.integer):
@@ -221,7 +252,8 @@ def drawing(options: Mapping[str, Any], operation: str, logits: Any) -> tuple[di
 def require_per_row(args: Args, names: Collection[str], *shapes: Shape) -> None:
     for name in names:
         shape = shape_or_scalar(getattr(args, name))
-        if shape and shape not in shapes and (shapes != ((),) or shape != (1,)):
+        is_for_the_only_row = shapes == ((),) and shape == (1,)
+        if shape and shape not in shapes and not is_for_the_only_row:
             allowed = " or ".join(map(str, shapes))
             raise ValueError(f"{name} must be a scalar or have one value for each row, shape {allowed}; got {shape}")
 
@@ -262,7 +294,7 @@ def readable(backend: Computer, array: Array) -> Array:
 
 
 def first_columns(array: Array, count: int) -> Array:
-    """Or all of them, if it has fewer."""
+    """The first `count` along the last axis, or all if it has fewer."""
     return array if array.shape[-1] <= count else array[(*[slice(None)] * (array.ndim - 1), slice(count))]
 
 

@@ -1,9 +1,10 @@
 """Drawing tokens from logits, and their log-probabilities."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from .._core import arguments
+from .._core.array_types import AnyArray, ArrayLike, IntegersLike
 from .._core.dtypes import INT64, wide
 from .._core.keys import Rng
 from .._core.operation import Args, Op, Spec
@@ -14,7 +15,7 @@ from .._interop import apply, traceable
 from ..backends.interface import Array, Computer, Logits, Peaks, Stream
 from . import _logit_checks as checks
 from . import _logit_options as shared
-from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS
+from ._logit_options import DRAWING, LOGITS, PER_ROW, PER_TOKEN, SEEDS, Options
 
 # The likeliest tokens are sorted by counting, in shared memory.
 _MOST_LISTED = 1024
@@ -32,11 +33,11 @@ class Sampled(NamedTuple):
     [1, 2]
     """
 
-    tokens: Array
-    raw: Array
-    kept: Array
-    top_tokens: Array
-    top_raw: Array
+    tokens: Array  # (...)
+    raw: Array  # (...)
+    kept: Array  # (...)
+    top_tokens: Array  # (..., top_n)
+    top_raw: Array  # (..., top_n)
 
 
 Sampled.__module__ = "gpukern.random"
@@ -81,30 +82,30 @@ SAMPLE_LOGITS = Op(
 
 @traceable
 def sample_logits(
-    logits: Any,
+    logits: ArrayLike,  # (..., vocabulary)
     *,
-    temperature: Any = 1.0,
-    top_k: Any = None,
-    top_p: Any = None,
-    min_p: Any = None,
-    row_seeds: Any = None,
-    row_steps: Any = None,
+    temperature: ArrayLike = 1.0,  # () or (...), as are the filters, the seeds, the steps and the penalties
+    top_k: IntegersLike | None = None,
+    top_p: ArrayLike | None = None,
+    min_p: ArrayLike | None = None,
+    row_seeds: IntegersLike | None = None,
+    row_steps: IntegersLike | None = None,
     rng: Rng = None,
     offset: int = 0,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
     vocab_size: int | None = None,
-    bias: Any = None,
-    bitmask: Any = None,
-    output_counts: Any = None,
-    prompt_mask: Any = None,
-    repetition_penalty: Any = 1.0,
-    frequency_penalty: Any = 0.0,
-    presence_penalty: Any = 0.0,
+    bias: ArrayLike | None = None,  # (..., vocabulary)
+    bitmask: AnyArray | None = None,  # (..., ceil(vocabulary / 32))
+    output_counts: IntegersLike | None = None,  # (..., vocabulary)
+    prompt_mask: IntegersLike | None = None,  # (..., vocabulary)
+    repetition_penalty: ArrayLike = 1.0,
+    frequency_penalty: ArrayLike = 0.0,
+    presence_penalty: ArrayLike = 0.0,
     order: str = "transformers",
     method: str = "cdf",
     name: str = "",
-) -> Array:
+) -> Array:  # (...)
     """One int64 token for each row of `logits`, whose last axis is the vocabulary. -inf masks a token.
 
     Each number is a scalar or has one value for each row. `bias`, `bitmask`, `output_counts` and `prompt_mask` have
@@ -136,14 +137,36 @@ def sample_logits(
     ...                             output_counts=[1, 0, 0], presence_penalty=1.0))
     1
     """
-    # Every parameter by name.
-    options = locals()
+    options: Options = {
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "row_seeds": row_seeds,
+        "row_steps": row_steps,
+        "rng": rng,
+        "offset": offset,
+        "check": check,
+        "vocab_size": vocab_size,
+        "bias": bias,
+        "bitmask": bitmask,
+        "output_counts": output_counts,
+        "prompt_mask": prompt_mask,
+        "repetition_penalty": repetition_penalty,
+        "frequency_penalty": frequency_penalty,
+        "presence_penalty": presence_penalty,
+        "order": order,
+        "method": method,
+        "name": name,
+    }
     arrays, static, call = shared.drawing(options, "sample_logits", logits)
     return apply(SAMPLE_LOGITS, {"logits": logits} | arrays, static, out=out, **call)[0]
 
 
 def _infer_with_log_probs(args: Args) -> list[Spec]:
-    rows, real, length = leading_shape(args, *SEEDS), wide(args.logits.dtype), shared.vocabulary(args, args.logits)
+    rows = leading_shape(args, *SEEDS)
+    real = wide(args.logits.dtype)
+    length = shared.vocabulary(args, args.logits)
     if args.top_n > length:
         raise ValueError(f"top_n must be at most the {length} tokens, got {args.top_n}")
     listed = (*rows, args.top_n)
@@ -167,7 +190,12 @@ SAMPLE_WITH_LOG_PROBS = Op(
 
 
 @traceable
-def sample_with_log_probs(logits: Any, *, top_n: int = 0, **options: Any) -> Sampled:
+def sample_with_log_probs(
+    logits: ArrayLike,  # (..., vocabulary)
+    *,
+    top_n: int = 0,
+    **options: Unpack[Options],
+) -> Sampled:
     """The tokens of `sample_logits` with these `options`, their log-probabilities, and the `top_n` likeliest tokens.
 
     `top_n` is at most 1,024. With `check=False` a bad row has -1 and NaN. Where `bitmask` hides the only bad logit,

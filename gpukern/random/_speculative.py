@@ -1,10 +1,11 @@
 """Speculative sampling."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from .._core.array_types import ArrayLike, IntegersLike
 from .._core.data_checks import BadData
 from .._core.dtypes import INT64, INTEGERS, wide
 from .._core.operation import Args, Input, Op, Spec
@@ -12,9 +13,10 @@ from .._core.shapes import rows_of, shape_or_scalar
 from .._core.splits import Along, Split
 from .._interop import apply, traceable
 from ..backends.interface import NO_DRAFT, Array, Computer, Logits, Peaks, Stream, WeighedDraft
+from ..backends.numpy.logits import past_drafts
 from . import _logit_checks as checks
 from . import _logit_options as shared
-from ._logit_options import DRAWING, LEAST_POSITIVE, LOGITS, PER_ROW, PER_TOKEN, SEEDS
+from ._logit_options import DRAWING, LEAST_POSITIVE, LOGITS, PER_ROW, PER_TOKEN, SEEDS, Options
 
 _INPUTS = {
     "target_logits": LOGITS,
@@ -58,7 +60,8 @@ def _split(args: Args, results: Sequence[Spec]) -> Split:
     requests, arrays = args.target_logits.shape[0], {}
     for name in _INPUTS:
         shape = shape_or_scalar(getattr(args, name))
-        if len(shape) > (name in PER_TOKEN) and shape[0] == requests:
+        leading = shape[:-1] if name in PER_TOKEN else shape
+        if leading and leading[0] == requests:
             arrays[name] = (Along(0), *[None] * (len(shape) - 1))
     return Split((requests,), (1,), arrays, [(Along(0), None), (Along(0),)])
 
@@ -105,14 +108,16 @@ def _without(peaks: Peaks, is_unread: np.ndarray) -> Peaks:
 
 def _check(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, Peaks]:
     draft, target, peaks = found = _read(backend, args)
-    drafts, length = args.draft_tokens, (draft.logits if draft else target).values.shape[-1]
+    drafts = args.draft_tokens
+    length = (draft.logits if draft else target).values.shape[-1]
     rule = f"be in [0, {length}), or -1 for padding"
     limits = [*checks.option_limits(args), checks.Limit("draft_tokens", drafts, NO_DRAFT, length - 1, rule)]
     # A bad row of the draft's logits breaks this limit too.
     possible = [checks.Limit(_PROBABILITY, draft.probabilities, LEAST_POSITIVE, 1, _DRAWN_RULE)] if draft else []
     if checks.is_bad(backend, peaks, limits + possible, drafts):
+        # Only the reference gets here, to find the fault.
         checks.require_within(backend, limits)
-        is_past, is_padding = backend.past_drafts(drafts), drafts == NO_DRAFT
+        is_past, is_padding = past_drafts(drafts), drafts == NO_DRAFT
         _require_padding_last(drafts, is_past[:, :-1] & ~is_padding)
         checks.require_finite_peaks(backend, "target_logits", target, _without(peaks, is_past))
         if draft:
@@ -123,7 +128,8 @@ def _check(backend: Computer, args: Args) -> tuple[WeighedDraft | None, Logits, 
 
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, first_request: Any) -> None:
-    models, noise = args.found or _read(backend, args), shared.noise_of(args, stream, first_request)
+    models = args.found or _read(backend, args)
+    noise = shared.noise_of(args, stream, first_request)
     backend.verify_draft(results, args.draft_tokens, *models, shared.filters_of(_by_place(args)), noise)
 
 
@@ -131,7 +137,12 @@ VERIFY_DRAFT = Op("verify_draft", _INPUTS, _infer, _run, _split, _check)
 
 
 @traceable
-def verify_draft(target_logits: Any, draft_logits: Any, draft_tokens: Any, **options: Any) -> tuple[Array, Array]:
+def verify_draft(
+    target_logits: ArrayLike,  # (B, k + 1, V)
+    draft_logits: ArrayLike | None,  # (B, k, V)
+    draft_tokens: IntegersLike,  # (B, k)
+    **options: Unpack[Options],
+) -> tuple[Array, Array]:  # (B, k + 1), (B,)
     """Speculative sampling: turns k drafted tokens into 1 to k + 1 tokens that have the target's law.
 
     `target_logits` is (B, k + 1, V), `draft_tokens` (B, k), and `draft_logits` (B, k, V), or None for a draft that was

@@ -26,7 +26,9 @@ class Batch:
     def __init__(self, shape: tuple[int, ...], numbers: slice | np.ndarray) -> None:
         self.shape, self.numbers = shape, numbers
         flat = np.arange(numbers.start, numbers.stop) if isinstance(numbers, slice) else numbers
-        self.first, self.count, self.index = int(flat[0]), len(flat), np.unravel_index(flat, shape or (1,))
+        self.first = int(flat[0])
+        self.count = len(flat)
+        self.index = np.unravel_index(flat, shape or (1,))
 
     def rows(self, array: np.ndarray) -> np.ndarray:
         """Shape (count or 1, the last axis)."""
@@ -84,7 +86,9 @@ def _penalize(x: np.ndarray, logits: Logits, batch: Batch, penalties: np.ndarray
         np.add.at(counts, (row, tokens[row, earlier]), 1)
     seen = counts != 0 if logits.prompt_mask is None else (counts != 0) | (batch.rows(logits.prompt_mask) != 0)
     row, token = np.divmod(np.flatnonzero(seen), x.shape[1])
-    own, count, (repetition, frequency, presence) = x[row, token], counts[row, token], penalties[:, row]
+    own = x[row, token]
+    count = counts[row, token]
+    repetition, frequency, presence = penalties[:, row]
     own = np.where(np.signbit(own), own * repetition, own / repetition)
     x[row, token] = np.where(count < 0, np.nan, np.where(count > 0, own - (frequency * count + presence), own))
 
@@ -101,7 +105,6 @@ def logit_peaks(logits: Logits, with_raw: bool = False) -> Peaks:
     return Peaks(_maxima(logits), _maxima(Logits(logits.values)) if with_raw and logits.is_adjusted else None)
 
 
-@reference
 def past_drafts(drafts: np.ndarray) -> np.ndarray:
     """Whether each of the target's places follows one that has no draft, so that nothing reads it."""
     is_past = np.zeros((len(drafts), drafts.shape[1] + 1), bool)
@@ -232,6 +235,7 @@ class Distribution:
 
     def log_prob(self, tokens: np.ndarray) -> np.ndarray:
         values, passed_over, valid = self._own(tokens)
-        own, log_total = self._log_shares(values), logarithm(self.total.astype(FLOAT64), -self.unit_bits)
+        own = self._log_shares(values)
+        log_total = logarithm(self.total.astype(FLOAT64), -self.unit_bits)
         kept = self._keeps(values, exponential(own)) & np.logical_not(passed_over)
         return set_invalid(np.where(kept, convert(own - log_total[:, None] + 0, own.dtype), -np.inf), valid)
