@@ -18,7 +18,7 @@ from .._core.shards import Offset
 from .._core.splits import Elementwise
 from .._interop import Listed, apply, is_array, listed, require_writable, spec_of, traceable
 from ..backends import HOST
-from ..backends.interface import Array, Body, Computer, Origin, Parameter, Stream
+from ..backends.interface import Array, Body, Computer, KernelParameter, Origin, Stream
 from ._text import TYPES, Declared, explained, parsed
 
 # An operation has a fixed list of inputs, so a kernel's parameters take these in order. An output takes one too, which
@@ -50,9 +50,9 @@ def _run(backend: Computer, results: list[Array], args: Args, stream: Stream | N
     body = Body(
         args.name,
         text.body,
-        tuple(Parameter(own.name, dtype, own.is_raw, own.is_output) for own, dtype in pairs),
+        tuple(KernelParameter(own.name, dtype, own.is_raw, own.is_output) for own, dtype in pairs),
         tuple({own.type: dtype for own, dtype in pairs if isinstance(own.type, str)}.items()),
-        text.sites,
+        text.draw_sites,
         text.has_loop,
     )
     values = [getattr(args, name) for name in _inputs_of(text.parameters)]
@@ -140,7 +140,7 @@ class ElementwiseKernel:
             arrays,
             static,
             rng=rng,
-            stream=("ElementwiseKernel", text.digest) if text.sites else None,
+            stream=("ElementwiseKernel", text.digest) if text.draw_sites else None,
             offset=offset,
             full_shape=full_shape,
             out=outs[0] if is_direct else None,

@@ -39,7 +39,8 @@ class Text(NamedTuple):
     parameters: tuple[Declared, ...]
     # In C++, with the prefixes.
     body: str
-    sites: int
+    # How many places in the text draw random numbers. Each has a stream of its own.
+    draw_sites: int
     has_loop: bool
     # Sets its random stream apart from other kernels'. Spaces and comments do not count.
     digest: str
@@ -53,10 +54,10 @@ def parsed(in_params: str, out_params: str, operation: str) -> Text:
         raise ValueError("out_params must name at least one output")
     if taken := [name for name in names if name in ("i", "rng", *_KEYWORDS) or names.count(name) > 1]:
         raise ValueError(f"a parameter cannot be called {taken[0]!r}: that name is taken")
-    body, tokens, sites = _translated(operation)
+    body, tokens, draw_sites = _translated(operation)
     written = [f"{own.type} {own.name}" for own in parameters]
     digest = hashlib.sha256(" ".join([*written, *tokens]).encode()).hexdigest()[:32]
-    return Text(parameters, body, sites, not {"for", "while", "goto"}.isdisjoint(tokens), digest)
+    return Text(parameters, body, draw_sites, not {"for", "while", "goto"}.isdisjoint(tokens), digest)
 
 
 def _parameters(text: str, are_outputs: bool) -> list[Declared]:
@@ -75,7 +76,7 @@ def _parameters(text: str, are_outputs: bool) -> list[Declared]:
 
 def _translated(operation: str) -> tuple[str, list[str], int]:
     """The C++, the tokens as written, and how many draws they name. Lines keep their numbers."""
-    pieces, tokens, sites, brackets = [], [""], 0, list[str]()
+    pieces, tokens, draw_sites, brackets = [], [""], 0, list[str]()
     for match in _TOKEN.finditer(operation):
         token, kind = match[0], match.lastgroup
         if kind == "blank":
@@ -91,13 +92,13 @@ def _translated(operation: str) -> tuple[str, list[str], int]:
             if not re.match(r"\s*[.)]" if tokens[-2] == "," else r"\s*\.", operation[match.end() :]):
                 line = operation.count("\n", 0, match.start()) + 1
                 raise ValueError(_quoted(operation, line, "rng can only draw, or be given to stochastic_round"))
-            token, sites = f"site{sites}", sites + 1
+            token, draw_sites = f"site{draw_sites}", draw_sites + 1
         elif kind == "word" and token not in _KEYWORDS:
             token = _PREFIX + token
         pieces.append(token)
     if brackets:
         raise ValueError(f"the operation has a {brackets[-1]} that is never closed")
-    return "".join(pieces), tokens[1:], sites
+    return "".join(pieces), tokens[1:], draw_sites
 
 
 def _refusal(token: str, kind: str | None, before: str) -> str | None:

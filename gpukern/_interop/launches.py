@@ -15,7 +15,7 @@ from ..backends.cuda.runtime import current_device
 from ..backends.interface import NO_UPLOAD_IN_A_GRAPH, Runtime, Stream
 from ..backends.plans import Device
 from ..backends.plans.recording import DataRefused, Recording, signed
-from ..backends.plans.stand_ins import Buffer, Number, Slot
+from ..backends.plans.stand_ins import Buffer, Number, StandInArray
 from .perform import perform, take_inputs, taken
 from .prepared import Prepared
 from .signature import Argument, Described
@@ -110,7 +110,7 @@ class Launches(Prepared):
         for array in described.arrays if is_on_the_host else described.located:
             kind, _, shape, dtype, strides, is_aligned, _ = array.layout
             address = recording.variable(recording.call(kind.address, array.expression()))
-            found[id(array)] = Slot(Buffer(address, is_aligned), shape, dtype, strides)
+            found[id(array)] = StandInArray(Buffer(address, is_aligned), shape, dtype, strides)
         if self.overlap:
             addresses = [found[id(array)].buffer.name for array in self.overlap.arrays]
             recording.add(recording.call(self.overlap.check, *addresses))
@@ -136,20 +136,22 @@ def _signed_tag(name: str, names: tuple[str, ...]) -> int:
     return signed(stream_tag(name, *names))
 
 
-def _sent_together(recording: Recording, runtime: Runtime, arrays: Sequence[Argument]) -> dict[int, Slot]:
+def _sent_together(recording: Recording, runtime: Runtime, arrays: Sequence[Argument]) -> dict[int, StandInArray]:
     """Stand-ins for arrays on the host, which each call sends to the device in one copy."""
     dtypes = [taken(HOST.memory, np.empty(0, array.layout.dtype)).dtype for array in arrays]
-    sizes = [Slot(Buffer(""), array.layout.shape, dtype).nbytes for array, dtype in zip(arrays, dtypes, strict=True)]
+    sizes = [
+        StandInArray(Buffer(""), array.layout.shape, dtype).nbytes for array, dtype in zip(arrays, dtypes, strict=True)
+    ]
     # Each starts where a kernel's widest load may.
     sizes = [size + -size % 16 for size in sizes]
-    parcel, slots, pieces, start = recording.empty((sum(sizes),), UINT8), {}, [], 0
+    parcel, stand_ins, pieces, start = recording.empty((sum(sizes),), UINT8), {}, [], 0
     for array, dtype, size in zip(arrays, dtypes, sizes, strict=True):
         given = array.expression()
         if array.layout.kind.is_foreign:
             given = recording.call(array.layout.kind.to_host, given)
         values = recording.variable(recording.call(np.asarray, given, recording.constant(dtype)))
         pieces.append(f"{values}.tobytes().ljust({recording.constant(size)})")
-        slots[id(array)] = Slot(parcel.buffer, array.layout.shape, dtype, offset=start, on_host=values)
+        stand_ins[id(array)] = StandInArray(parcel.buffer, array.layout.shape, dtype, offset=start, on_host=values)
         start += size
 
     def send(address: int, stream: Any, *pieces: bytes) -> None:
@@ -159,4 +161,4 @@ def _sent_together(recording: Recording, runtime: Runtime, arrays: Sequence[Argu
 
     recording.add(recording.call(send, parcel.buffer.name, "stream", *pieces))
     recording.keep([parcel])
-    return slots
+    return stand_ins

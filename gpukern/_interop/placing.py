@@ -9,7 +9,7 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import Shape
 from .._core.dtypes import DType
-from ..backends import BY_NAME, HOST, cuda_on, owner_of, stand_in
+from ..backends import BY_NAME, HOST, cuda_on, owner_of, simulated_gpu
 from ..backends.cuda import runtime
 from ..backends.interface import Array, Backend
 from .dispatch import can_write, in_library, is_array
@@ -24,7 +24,7 @@ def device_named(name: str | None) -> Backend | None:
         return HOST
     if not (match := re.fullmatch(r"cuda(?::(\d+))?", arguments.text("device", name))):
         raise ValueError(f'device must be "cpu", "cuda" or such as "cuda:1", got {name!r}')
-    if simulated := stand_in():
+    if simulated := simulated_gpu():
         return simulated
     current = BY_NAME["cuda"]()
     if match[1] and int(match[1]) >= runtime.device_count():

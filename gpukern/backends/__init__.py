@@ -23,7 +23,7 @@ HOST = NumpyBackend()
 
 _forced: contextvars.ContextVar[str | None] = contextvars.ContextVar("gpukern_backend", default=None)
 # While tests simulate a device, it is the last of these.
-_stand_ins: list[Backend] = []
+_simulated: list[Backend] = []
 
 
 @functools.cache
@@ -89,14 +89,14 @@ def backend_for(owner: Backend | None) -> Backend:
     name = forced_name()
     if owner is not None and (name is None or name == owner.name):
         return owner
-    if owner is None and _stand_ins and not _forced.get():
-        return _stand_ins[-1]
+    if owner is None and _simulated and not _forced.get():
+        return _simulated[-1]
     return BY_NAME[name or _automatic()]()
 
 
-def stand_in() -> Backend | None:
+def simulated_gpu() -> Backend | None:
     """The device that stands for every GPU while tests simulate one."""
-    return _stand_ins[-1] if _stand_ins else None
+    return _simulated[-1] if _simulated else None
 
 
 def backend() -> str:
@@ -149,12 +149,12 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def standing_in_for_the_gpu(device: Backend) -> Iterator[None]:
+def simulating_a_gpu(device: Backend) -> Iterator[None]:
     """Within it, calls with no arrays get `device` on every thread, as they would get a GPU."""
     token = _forced.set(None)
-    _stand_ins.append(device)
+    _simulated.append(device)
     try:
         yield
     finally:
-        _stand_ins.pop()
+        _simulated.pop()
         _forced.reset(token)

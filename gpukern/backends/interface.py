@@ -199,7 +199,7 @@ class RowNoise(NamedTuple):
     gumbel: bool
 
 
-class Parameter(NamedTuple):
+class KernelParameter(NamedTuple):
     name: str
     dtype: DType
     is_raw: bool
@@ -215,10 +215,10 @@ class Body:
 
     name: str
     text: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[KernelParameter, ...]
     # Each letter that stands for a type.
     placeholders: tuple[tuple[str, DType], ...]
-    sites: int
+    draw_sites: int
     has_loop: bool
 
 

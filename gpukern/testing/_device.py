@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.dtypes import DType
 from .._interop import kinds
-from ..backends import BY_ARRAY_TYPE, HOST, standing_in_for_the_gpu
+from ..backends import BY_ARRAY_TYPE, HOST, simulating_a_gpu
 from ..backends.interface import Backend
 from . import _namespace
 from ._array import ndarray
@@ -60,5 +60,5 @@ def simulated_device() -> Iterator[ModuleType]:
     Traceback (most recent call last):
     TypeError: Unsupported type <class 'numpy.ndarray'>: move it to the device with xp.asarray
     """
-    with standing_in_for_the_gpu(DEVICE):
+    with simulating_a_gpu(DEVICE):
         yield DEVICE.array_module()

@@ -52,7 +52,7 @@ def _search(running: np.ndarray, tables: np.ndarray, word: np.ndarray) -> np.nda
 
 
 class Tables:
-    """Prepared rows. `valid` says which can be drawn from."""
+    """Prepared rows. `valid` says which can be drawn from. Old pickles name this class, so it cannot be renamed."""
 
     def __init__(self, weights: np.ndarray, draws: int) -> None:
         rows, length = weights.shape

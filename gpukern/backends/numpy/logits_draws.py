@@ -16,7 +16,7 @@ from .philox import multiply_high, stream_keys, words, words_of_keys
 _NO_FILTERS = Filters(1.0, 0, 1.0, 0.0, False)
 
 
-class _Noise:
+class _RowStreams:
     """The random words of a batch of rows."""
 
     def __init__(self, noise: RowNoise, batch: Batch) -> None:
@@ -25,7 +25,8 @@ class _Noise:
             self._positions = indices(noise.first_row + batch.first, batch.count)
         else:
             seeds, steps = batch.option(noise.seeds, UINT64), batch.option(noise.steps, UINT64)
-            self._positions, self._keys = np.zeros(batch.count, UINT64), stream_keys(seeds, noise.stream.tag, steps)
+            self._positions = np.zeros(batch.count, UINT64)
+            self._keys = stream_keys(seeds, noise.stream.tag, steps)
 
     def _words(self, rows: slice | np.ndarray, index: np.ndarray, slot: Any) -> np.ndarray:
         if self._keys is None:
@@ -64,7 +65,7 @@ def _sample(
 ) -> None:
     for batch in batches(logits, filters.top_k):
         rows = Distribution(logits, peaks, filters, batch)
-        columns = _Noise(noise, batch).draw(rows.weights, rows.masses, rows.tokens)
+        columns = _RowStreams(noise, batch).draw(rows.weights, rows.masses, rows.tokens)
         tokens[batch.numbers] = drawn = np.where(rows.valid, rows.token_at(columns), -1)
         if kept is not None:
             kept[batch.numbers] = rows.log_prob(drawn[:, None])[:, 0]
@@ -130,7 +131,8 @@ def verify_draft(
     """Fills the tokens and the counts accepted. With no `draft`, it was certain of each token."""
     (tokens, accepted), target = results, (logits, peaks.adjusted)
     for requests in slices(len(tokens), 2 * CHUNK // logits.values.shape[-1]):
-        drafts, own = draft_tokens[requests].astype(INT64), _Noise(noise, Batch(accepted.shape, requests))
+        drafts = draft_tokens[requests].astype(INT64)
+        own = _RowStreams(noise, Batch(accepted.shape, requests))
         tokens[requests], accepted[requests] = _verify(requests, drafts, draft, target, filters, own)
 
 
@@ -140,7 +142,7 @@ def _verify(
     draft: WeighedDraft | None,
     target: tuple[Logits, np.ndarray],
     filters: Filters,
-    noise: _Noise,
+    noise: _RowStreams,
 ) -> tuple[np.ndarray, np.ndarray]:
     def distribution(logits: Logits, peaks: np.ndarray, place: int) -> Distribution:
         shape = logits.values.shape[:-1]
@@ -151,7 +153,8 @@ def _verify(
     count, k = drafts.shape
     valid, last = np.ones(count, bool), np.full(count, -1)
     residual = np.empty((count, target[0].values.shape[-1]), target[1].dtype)
-    is_past, drafts = past_drafts(drafts), np.pad(drafts, ((0, 0), (0, 1)), constant_values=NO_DRAFT)
+    is_past = past_drafts(drafts)
+    drafts = np.pad(drafts, ((0, 0), (0, 1)), constant_values=NO_DRAFT)
     for place in range(k + 1):
         p, token = distribution(*target, place), drafts[:, place, None]
         has_ended = token[:, 0] == NO_DRAFT
@@ -160,7 +163,8 @@ def _verify(
             last[all_accepted], residual[all_accepted] = place, p.every_weight()[all_accepted]
         if has_ended.all():
             continue
-        wanted, offered = p.probability(token)[:, 0], draft.probabilities[requests, place] if draft else 1.0
+        wanted = p.probability(token)[:, 0]
+        offered = draft.probabilities[requests, place] if draft else 1.0
         valid &= has_ended | (~is_past[:, place] & ~np.isnan(wanted) & (offered > 0))
         uniform = (noise.word(1 + place) >> 11).view(INT64) * 2.0**-53
         refused = (last < 0) & ~(uniform * offered < wanted)

@@ -41,7 +41,8 @@ def score_rows(
     """Fills the flat `scores`, and a Softmax for each. A greedy row has none, and so is bad if they are asked for."""
     peaks = logit_peaks(logits).adjusted
     for batch in batches(logits, filters.top_k):
-        rows, are_ignored = _ScoredRows(logits, peaks, filters, batch), np.zeros(batch.count, bool)
+        rows = _ScoredRows(logits, peaks, filters, batch)
+        are_ignored = np.zeros(batch.count, bool)
         if softmaxes is not None:
             rows.valid &= ~rows.greedy
         if scored.tokens is None:

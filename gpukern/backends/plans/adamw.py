@@ -32,7 +32,7 @@ class _Pass(NamedTuple):
     bytes: int
 
 
-class _Rows(NamedTuple):
+class _JobRows(NamedTuple):
     """The rows of one job. With mxfp8 moments a row takes `pitch` positions, of which `width` hold values."""
 
     skipped: int
@@ -43,7 +43,7 @@ class _Rows(NamedTuple):
     stride: int
 
 
-def _rows_of(trained: Trained) -> Iterator[_Rows]:
+def _rows_of(trained: Trained) -> Iterator[_JobRows]:
     """A job's rows lie evenly in the whole, so a shard that is cut along several axes makes several jobs."""
     origin = trained.origin
     first, pitch, spans = origin if isinstance(origin, Shard) else (origin, trained.exp_avg.size, ())
@@ -56,7 +56,7 @@ def _rows_of(trained: Trained) -> Iterator[_Rows]:
     (count, stride), *outer = spans or [(1, 0)]
     starts = itertools.product(*[range(0, length * step, step) for length, step in reversed(outer)])
     for job, distances in enumerate(starts):
-        yield _Rows(job * count, count, width, pitch, first + sum(distances), stride)
+        yield _JobRows(job * count, count, width, pitch, first + sum(distances), stride)
 
 
 def _dtypes(trained: Trained) -> tuple[DType, ...]:
@@ -65,7 +65,7 @@ def _dtypes(trained: Trained) -> tuple[DType, ...]:
     return trained.param.dtype, trained.grad.dtype, *moments
 
 
-def _addresses(trained: Trained, rows: _Rows) -> list[Any]:
+def _addresses(trained: Trained, rows: _JobRows) -> list[Any]:
     values, positions = rows.skipped * rows.width, rows.skipped * rows.pitch
 
     def start(array: Any, skipped: int) -> Any:

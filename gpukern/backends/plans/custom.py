@@ -45,7 +45,7 @@ def custom(
             stores.append(f"out{number}[at] = to_store({name});")
             args.append(next(outs))
     variables += [f"typedef {_type(dtype)} user_{letter};" for letter, dtype in body.placeholders]
-    variables += [f"DrawSite site{site}(stream, user_i, {site});" for site in range(body.sites)]
+    variables += [f"DrawSite site{site}(stream, user_i, {site});" for site in range(body.draw_sites)]
     origin_type, start = placement(origin)
     kernel = f"gpukern_{body.name}"
     newline = "\n"

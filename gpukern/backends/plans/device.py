@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..interface import Backend, Computer, Launch, Module, Operand, Origin, Runtime, Shard, Stream
-from .recording import Recording, slots_in
+from .recording import Recording, arrays_among
 from .sources import C_TYPES
 from .stand_ins import Struct, number_kind
 from .tuning import BLOCKS_PER_MULTIPROCESSOR, GPU, SCRATCH_BYTES
@@ -49,7 +49,7 @@ class Device(Computer):
         """`reach` counts the bytes that the kernel finds through a table of addresses."""
         # CuPy would turn a grid of 0 into 1.
         if blocks:
-            reach += sum(array.nbytes for array in slots_in([arg for arg in args if type(arg) is not Struct]))
+            reach += sum(array.nbytes for array in arrays_among([arg for arg in args if type(arg) is not Struct]))
             self.memory.launch(Launch(module, kernel, blocks, threads, shared, reach), args)
 
     def blocks_for(self, threads: int) -> int:

@@ -49,10 +49,12 @@ def logit_peaks(device: Device, logits: Logits, with_raw: bool = False) -> Peaks
     *shape, length = logits.values.shape
     rows, tiles = math.prod(shape), ceil_div(length, device.tuned["LOGITS_TILE"])
     # One allocation has a 64-bit mass for each tile, then the peaks, then any raw peaks.
-    dtype, has_raw = UNSIGNED[wide(logits.values.dtype).itemsize], with_raw and logits.is_adjusted
+    dtype = UNSIGNED[wide(logits.values.dtype).itemsize]
+    has_raw = with_raw and logits.is_adjusted
     first = UINT64.itemsize // dtype.itemsize
     planes = device.memory.empty((first + 1 + has_raw, rows, tiles), dtype)
-    peaks, raw = planes[first], planes[first + 1] if has_raw else None
+    peaks = planes[first]
+    raw = planes[first + 1] if has_raw else None
     parts = _parts(device, rows, tiles)
     args = (peaks, _or_null(raw), *RowOperands(device.memory, tuple(shape)).logits(logits), rows, parts)
     device.launch(kernels_for("logit_peaks", logits), "logit_peaks", device.blocks_for(rows * parts * WARP), *args)
@@ -75,7 +77,7 @@ def has_bad_row(
     device.first_bad(kernels, "find_bad_row", max(rows * device.warp, len(bounds) * longest), 1, checks, checked)
 
 
-class _Rows:
+class _RowLauncher:
     """Launches the kernels that follow `logit_peaks`."""
 
     def __init__(self, device: Device, logits: Logits, found: Peaks) -> None:
@@ -96,12 +98,13 @@ class _Rows:
         return kernels_for(file, self._logits, LONG_ROWS=int(self._long), SURVEYED=int(self._surveyed), **macros)
 
     def launch(self, file: str, kernel: str, blocks: int, *args: Any, shared: int = 0, **macros: Any) -> None:
-        """Of a kernel that takes a block to each row."""
-        threads = self._device.tuned["WIDE_BLOCK" if self._surveyed else "BLOCK" if self._long else "WARP"]
+        """Launches a kernel that takes one block to each row."""
+        team = "BLOCK" if self._long else "WARP"
+        threads = self._device.tuned["WIDE_BLOCK" if self._surveyed else team]
         self._device.launch(self._kernels(file, **macros), kernel, blocks, *args, threads=threads, shared=shared)
 
     def _room(self, filters: Filters) -> int:
-        """For each row's candidates, in whole tiles."""
+        """How many candidates each row may list, in whole tiles."""
         wanted = self._length // tuning.LOGITS_TOKENS_PER_CANDIDATE if filters.may_cut else 0
         affordable = tuning.SCRATCH_BYTES // (self.count * self._candidate_bytes)
         tile = self._device.tuned["LOGITS_TILE"]
@@ -145,7 +148,7 @@ class _Rows:
 def sample_logits(
     device: Device, tokens: Array, logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
 ) -> None:
-    rows = _Rows(device, logits, peaks)
+    rows = _RowLauncher(device, logits, peaks)
     rows.sample(tokens, NULL, rows.survey(filters, noise), filters, noise)
 
 
@@ -154,23 +157,25 @@ def sample_with_log_probs(
     device: Device, results: list[Array], logits: Logits, peaks: Peaks, filters: Filters, noise: RowNoise
 ) -> None:
     tokens, raw, kept, top_tokens, top_raw = results
-    rows, top_n = _Rows(device, logits, peaks), top_tokens.shape[-1]
+    rows, top_n = _RowLauncher(device, logits, peaks), top_tokens.shape[-1]
     survey = rows.survey(filters, noise, peaks.adjusted if peaks.raw is None else peaks.raw)
     rows.sample(tokens, kept, survey, filters, noise)
-    given = rows if peaks.raw is None else _Rows(device, Logits(logits.values), peaks._replace(adjusted=peaks.raw))
+    given = (
+        rows if peaks.raw is None else _RowLauncher(device, Logits(logits.values), peaks._replace(adjusted=peaks.raw))
+    )
     args = (raw, top_tokens, top_raw, top_n, tokens, given.masses, *given.source, *survey)
     given.launch("raw_log_probs", "raw_log_probs", rows.count, *args, shared=top_n * _LISTED_BYTES)
 
 
 def summaries_of(device: Device, logits: Logits, filters: Filters) -> Array:
     """The Summary of each row."""
-    return _Rows(device, logits, logit_peaks(device, logits)).summaries(filters)
+    return _RowLauncher(device, logits, logit_peaks(device, logits)).summaries(filters)
 
 
 @plan
 def weigh_draft(device: Device, tokens: Array, logits: Logits, peaks: Peaks, filters: Filters) -> WeighedDraft:
     probabilities = device.memory.empty(tokens.shape, FLOAT64)
-    summaries = _Rows(device, logits, peaks).summaries(filters, tokens, probabilities)
+    summaries = _RowLauncher(device, logits, peaks).summaries(filters, tokens, probabilities)
     return WeighedDraft(logits, probabilities, summaries)
 
 
@@ -185,7 +190,7 @@ def verify_draft(
     filters: Filters,
     noise: RowNoise,
 ) -> None:
-    requests, target = results[1].shape[0], _Rows(device, logits, peaks)
+    requests, target = results[1].shape[0], _RowLauncher(device, logits, peaks)
     if draft is None:
         drafted = (*target.source[:2], NULL, NULL)
     else:

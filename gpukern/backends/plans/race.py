@@ -20,12 +20,12 @@ def draw_without_replacement(device: Device, out: Array, weights: Array, stream:
     capacity = max(device.tuned["RACE_LEAST_TILE"], device.tuned["RACE_ROOM_PER_LEADER"] * kept)
     few_draws = draws <= tuning.RACE_FEW_DRAWS
     if length <= (capacity if few_draws else device.tuned["RACE_TILE"]):
-        _Race(device, out, weights, stream, first_row).sort_short_rows(NULL, power_of_two_from(length))
+        _RaceLauncher(device, out, weights, stream, first_row).sort_short_rows(NULL, power_of_two_from(length))
         return
     segments = _segments(device, rows, length)
     scratch_bytes = 2 * _RUNNER_BYTES * segments * kept if few_draws else 2 * _RUNNER_BYTES * length + 8 * _SPEEDS
     for batch in row_batches(rows, scratch_bytes):
-        race = _Race(device, out[batch], weights[batch], stream, first_row + batch.start)
+        race = _RaceLauncher(device, out[batch], weights[batch], stream, first_row + batch.start)
         if few_draws:
             race.draw_few(segments, kept, capacity)
         else:
@@ -39,7 +39,7 @@ def _segments(device: Device, rows: int, length: int) -> int:
     return power_of_two_from(min(wanted, ceil_div(length, tuning.RACE_LEAST_SEGMENT)))
 
 
-class _Race:
+class _RaceLauncher:
     """The launches for one batch of rows."""
 
     def __init__(self, device: Device, out: Array, weights: Array, stream: Stream, first_row: int) -> None:

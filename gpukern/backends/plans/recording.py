@@ -19,7 +19,7 @@ from typing import Any, Protocol
 from ..._core.arguments import Shape
 from ..._core.dtypes import UINT64, DType, native_order
 from ..interface import NO_WAIT_IN_A_GRAPH, Launch, Runtime
-from .stand_ins import Buffer, Number, Slot, Struct
+from .stand_ins import Buffer, Number, StandInArray, Struct
 
 # Larger scratch is given back after its last launch, so that the next batch of rows can have it.
 _RELEASED_BYTES = 2**20
@@ -48,7 +48,7 @@ class Recording:
         self._variables = 0
         # A buffer stands for its allocation, which is decided at the end.
         self._lines: list[str | Buffer] = []
-        self._status: Slot | None = None
+        self._status: StandInArray | None = None
         self._status_is_unread = False
 
     def constant(self, value: Any) -> str:
@@ -76,32 +76,32 @@ class Recording:
         names = [arg.name if type(arg) is Number else self.constant(arg) for arg in args]
         return self.number(kind, self.call(kind, self.call(function, *names)))
 
-    def empty(self, shape: Shape, dtype: DType) -> Slot:
-        slot = Slot(Buffer(self.variable()), tuple(shape), dtype)
-        slot.buffer.size = slot.nbytes
-        self._lines.append(slot.buffer)
-        return slot
+    def empty(self, shape: Shape, dtype: DType) -> StandInArray:
+        array = StandInArray(Buffer(self.variable()), tuple(shape), dtype)
+        array.buffer.size = array.nbytes
+        self._lines.append(array.buffer)
+        return array
 
-    def zeros(self, shape: Shape, dtype: DType) -> Slot:
-        slot = self.empty(shape, dtype)
-        if slot.size:
-            self._add_call(self._runtime.zero, slot, slot.nbytes)
-        return slot
+    def zeros(self, shape: Shape, dtype: DType) -> StandInArray:
+        array = self.empty(shape, dtype)
+        if array.size:
+            self._add_call(self._runtime.zero, array, array.nbytes)
+        return array
 
-    def is_aligned(self, array: Slot) -> bool:
+    def is_aligned(self, array: StandInArray) -> bool:
         return array.buffer.is_aligned and array.dtype.isnative and not any(n % array.itemsize for n in array.strides)
 
-    def is_dense(self, array: Slot) -> bool:
+    def is_dense(self, array: StandInArray) -> bool:
         return array.buffer.is_aligned and array.dtype.isnative and array.is_contiguous
 
-    def dense(self, array: Slot) -> Slot:
+    def dense(self, array: StandInArray) -> StandInArray:
         if self.is_dense(array):
             return array
         copy = self.empty(array.shape, native_order(array.dtype))
         self.assign(copy, array)
         return copy
 
-    def assign(self, target: Slot, source: Slot) -> None:
+    def assign(self, target: StandInArray, source: StandInArray) -> None:
         are_alike = (target.size, target.dtype) == (source.size, source.dtype)
         if target.size and are_alike and target.is_contiguous and source.is_contiguous:
             self._add_call(self._runtime.copy, target, source, target.nbytes)
@@ -115,7 +115,7 @@ class Recording:
         def with_views(*words: Any) -> None:
             with using(words[-1]) as memory:
                 real = [
-                    memory.view(word, arg.shape, arg.dtype, arg.strides) if type(arg) is Slot else word
+                    memory.view(word, arg.shape, arg.dtype, arg.strides) if type(arg) is StandInArray else word
                     for arg, word in zip(args, words, strict=False)
                 ]
                 function(memory, *real)
@@ -130,10 +130,10 @@ class Recording:
 
     def keep(self, args: Sequence[Any]) -> None:
         """The arrays among `args` are needed at least until now."""
-        for array in slots_in(args):
+        for array in arrays_among(args):
             array.buffer.last_line = len(self._lines) - 1
 
-    def status(self) -> Slot:
+    def status(self) -> StandInArray:
         """The one word that all checks share. It starts at 0, and a kernel raises it if the data is bad."""
         self._status, self._status_is_unread = self._status or self.zeros((), UINT64), True
         return self._status
@@ -147,7 +147,7 @@ class Recording:
             self._status_is_unread = False
             self._add_call(functools.partial(_require_clear, self._runtime), self._status)
 
-    def whole(self, array: Slot) -> Slot:
+    def whole(self, array: StandInArray) -> StandInArray:
         """`array` if it is all of an allocation, and otherwise a copy that is."""
         if array.buffer.size == array.nbytes and array.is_contiguous:
             return array
@@ -161,7 +161,7 @@ class Recording:
             return value.name
         if type(value) is Struct:
             return self._packed(value)
-        if type(value) is Slot:
+        if type(value) is StandInArray:
             return f"{value.buffer.name} + {self.constant(value.offset)}" if value.offset else value.buffer.name
         return self.constant(_word(value))
 
@@ -187,7 +187,7 @@ class Recording:
 
     def _packed(self, fields: Struct) -> str:
         wrap = self._runtime.struct_of(len(fields))
-        unknown = [type(field) in (Slot, Number) for field in fields]
+        unknown = [type(field) in (StandInArray, Number) for field in fields]
         if not any(unknown):
             return self.constant(wrap(struct.pack("".join(map(_format, fields)), *map(_word, fields))))
         # Zeros are padding, which costs nothing to pack.
@@ -197,9 +197,9 @@ class Recording:
         return self.call(wrap, self.call(pack, *(self.expression(field) for field, is_zero in pairs if not is_zero)))
 
 
-def slots_in(args: Sequence[Any]) -> list[Slot]:
+def arrays_among(args: Sequence[Any]) -> list[StandInArray]:
     fields = (field for arg in args for field in (arg if type(arg) is Struct else (arg,)))
-    return [field for field in fields if type(field) is Slot]
+    return [field for field in fields if type(field) is StandInArray]
 
 
 def _word(value: Any) -> float | int:

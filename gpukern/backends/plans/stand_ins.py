@@ -65,7 +65,7 @@ class Buffer:
     last_line: int | None = None
 
 
-class Slot:
+class StandInArray:
     """An array with no values, `offset` bytes into a buffer. It can be sliced, and reshaped if it is contiguous."""
 
     __slots__ = ("buffer", "dtype", "itemsize", "nbytes", "ndim", "offset", "on_host", "shape", "size", "strides")
@@ -93,20 +93,20 @@ class Slot:
     def is_contiguous(self) -> bool:
         return is_contiguous(self.shape, self.strides, self.itemsize)
 
-    def view(self, dtype: DType) -> "Slot":
+    def view(self, dtype: DType) -> "StandInArray":
         assert dtype.itemsize == self.itemsize
-        return Slot(self.buffer, self.shape, dtype, self.strides, self.offset)
+        return StandInArray(self.buffer, self.shape, dtype, self.strides, self.offset)
 
-    def reshape(self, *lengths: Any) -> "Slot":
+    def reshape(self, *lengths: Any) -> "StandInArray":
         shape = lengths[0] if len(lengths) == 1 and type(lengths[0]) is tuple else lengths
         if -1 in shape:
             missing = self.size // max(-math.prod(shape), 1)
             shape = tuple(missing if length == -1 else length for length in shape)
         assert self.is_contiguous
         assert math.prod(shape) == self.size
-        return Slot(self.buffer, shape, self.dtype, None, self.offset)
+        return StandInArray(self.buffer, shape, self.dtype, None, self.offset)
 
-    def __getitem__(self, index: Any) -> "Slot":
+    def __getitem__(self, index: Any) -> "StandInArray":
         """Integers, slices and None, from the first axis on."""
         axes, offset = list(zip(self.shape, self.strides, strict=True)), self.offset
         kept = []
@@ -123,4 +123,4 @@ class Slot:
             offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
         shape = tuple(length for length, _ in kept + axes)
         strides = tuple(stride for _, stride in kept + axes)
-        return Slot(self.buffer, shape, self.dtype, strides, offset)
+        return StandInArray(self.buffer, shape, self.dtype, strides, offset)

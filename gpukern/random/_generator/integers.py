@@ -75,11 +75,10 @@ def _closed_bounds(low: Any, high: Any, excluded: int, dtype: DType) -> list[Any
     """The least and the greatest integer for `between`, checked exactly on the host."""
     (lowest, highest), least, end = _LIMITS[dtype], _on_host(low), _on_host(high)
     # NumPy's own words come first, for programs that look for them.
-    empty = (
-        f"high {'<=' if excluded else '<'} 0"
-        if type(low) is int and not low
-        else f"low {'>=' if excluded else '>'} high"
-    )
+    if type(low) is int and low == 0:
+        empty = "high <= 0" if excluded else "high < 0"
+    else:
+        empty = "low >= high" if excluded else "low > high"
     faults = {
         f"low is out of bounds for {dtype}": least < lowest,
         f"high is out of bounds for {dtype}": end > highest + excluded,

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._core import arguments
 from ..._core.data_checks import BadData, element, require_within
-from ..._core.dtypes import FLOAT32, FLOATS, INT64
+from ..._core.dtypes import FLOATS, INT64
 from ..._core.operation import Args, Input, Op, Spec
 from ..._core.shapes import as_matrix
 from ..._core.splits import uncut
@@ -33,18 +33,21 @@ _SHUFFLE = Op(
 )
 
 
+# How far from 1 floats of each size may sum: the square root of their precision, as in NumPy.
+_TOLERANCES = {2: 2.0**-5, 4: 2.0**-11.5, 8: 2.0**-26}
+
+
 def _check_probabilities(backend: Computer, args: Args) -> None:
     p = args.weights
-    # NumPy's: the square root of the dtype's precision.
-    tolerance = 2.0 ** (-26 if p.dtype not in FLOATS or p.itemsize == 8 else -11.5 if p.dtype == FLOAT32 else -5)
+    tolerance = _TOLERANCES[p.itemsize if p.dtype in FLOATS else 8]
     require_within(backend, "p", p, 0, 1 + tolerance, "be in [0, 1]")
     remainder = backend.remainders(as_matrix(p), p.size, None, 0.0)
     if backend.find_outside(remainder, -tolerance, tolerance) is not None:
         raise BadData(f"p must sum to 1, got {1 - element(remainder, 0)}")
-    if (
-        args.distinct
-        and backend.find_outside(counts := backend.count_positive(as_matrix(p)), args.draws, math.inf) is not None
-    ):
+    if not args.distinct:
+        return
+    counts = backend.count_positive(as_matrix(p))
+    if backend.find_outside(counts, args.draws, math.inf) is not None:
         raise BadData(
             f"p must have {args.draws} positive values for that size without replacement, got {element(counts, 0)}"
         )
