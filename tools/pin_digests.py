@@ -2,7 +2,7 @@
 
 A pinned digest is never rewritten: a released stream must not change.
 
-    python tools/pin_digests.py
+    python -m tools.pin_digests
 """
 
 import json

@@ -83,7 +83,7 @@ def test_within_the_backends_imports_point_down_and_never_sideways():
 
 def test_a_family_knows_no_array_library():
     for name, found in IMPORTS.items():
-        if layer(name) in FAMILIES:
+        if layer(name) in (*FAMILIES, "_custom"):
             assert not {other.partition(".")[0] for other in found} & {"torch", "jax", "dask", "cupy"}, name
 
 
@@ -102,6 +102,22 @@ def test_each_reference_has_a_plan_or_an_elementwise_kernel():
     for name in methods(NumpyBackend) & methods(Device) - {"elementwise"}:
         reference, plan = (inspect.signature(getattr(backend, name)).parameters for backend in (NumpyBackend, Device))
         assert len(reference) == len(plan) - 1, name
+
+
+def test_only_the_listed_headers_know_where_a_kernel_runs():
+    def files_with(pattern):
+        return {path.name for path in sources.KERNELS.glob("*/*") if re.search(pattern, path.read_text())}
+
+    assert files_with(r"\b(NATIVE|ON_CPU|__CUDA\w+)\b") == {"portable.cuh", "target.cuh", "tuning.cuh", "math.cuh"}
+    assert files_with(r"\basm\b") == {"portable.cuh"}
+
+
+def test_the_files_of_the_architectures_recipes_exist():
+    paths = re.findall(
+        r"^\| `((?:gpukern|kernels_cu|tests|bench)/\S+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M
+    )
+    assert len(paths) > 10
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def private_names_in(text):
