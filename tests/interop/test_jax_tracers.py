@@ -188,6 +188,19 @@ def test_one_key_for_the_differing_shards_of_shard_map_is_refused(mesh, check_vm
     assert tokens.tolist() == gk.random.sample_logits(x, row_seeds=[0, 0, 1, 1], row_steps=0).tolist()
 
 
+@pytest.mark.parametrize("make_key", [lambda step: gk.Key(1, step), jax.random.key], ids=["Key", "JAX's"])
+def test_under_pmap_a_traced_key_is_refused_only_if_it_is_shared_by_data_that_differs(make_key):
+    def rounded(x, step):
+        return gk.rounding.fake_quantize(x, "mxfp4", stochastic=True, rng=make_key(step))
+
+    mapped = jax.pmap(jax.value_and_grad(lambda x, step: rounded(x, step).max()), devices=jax.devices("cpu")[:2])
+    replicas, swapped = np.stack([X[0], X[0]]), np.stack([X[0], X[0, ::-1]])
+    for x, steps in ((replicas, [5, 5]), (swapped, [5, 6])):
+        assert mapped(x, np.array(steps))[0].tolist() == [rounded(*pair).max() for pair in zip(x, steps, strict=True)]
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="would get the same noise"):
+        jax.block_until_ready(mapped(swapped, np.array([5, 5])))
+
+
 def test_shards_are_reduced_under_the_callers_mesh(mesh):
     with jax.set_mesh(mesh):
         counts, _ = gk.calibration.histogram(sharded(X[:22], mesh, "a", "b"), 9, (0, 6))
