@@ -186,6 +186,11 @@ def is_from_state_dict(mapping: object) -> bool:
 # --- Kernels
 
 
+def multiply_each(tensors: list[Any], factor: Any) -> None:
+    """In place, and in few launches."""
+    sys.modules["torch"]._foreach_mul_(tensors, factor)
+
+
 def is_all_true(flags: Any) -> Any:
     """Unlike `all`, its answer can be branched on under vmap. `torch.distributions` validates with it."""
     return flags._is_all_true()

@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor
 from .._core import arguments
 from .._core.keys import Key
 from .._core.signals import SignalsHeld
+from .._core.torch_private import multiply_each
 from .._interop import apply, local_shard, require_readable, require_valid, require_writable
 from ..backends import suggest_native
 from ..rounding._adamw import STREAM, checked_constants
@@ -257,6 +258,17 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
             require_valid(OPTIMIZER_STEP, arrays, static, _NO_KEY, STREAM)
         return calls
 
+    def _unscale_gradients(self) -> None:
+        """GradScaler promises unscaled gradients after the step. The kernel has read them before any underflowed."""
+        if (loss_scale := getattr(self, "grad_scale", None)) is None:
+            return
+        by_device: dict[Any, list[Any]] = {}
+        for grad in (param.grad for group in self.param_groups for param in group["params"]):
+            if grad is not None:
+                by_device.setdefault(grad.device, []).append(local(grad))
+        for device, grads in by_device.items():
+            multiply_each(grads, local(loss_scale).to(device).reciprocal())
+
     def _apply(self) -> None:
         """A refusal comes before anything is written."""
         calls = self._calls()
@@ -264,6 +276,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         with SignalsHeld() if len(calls) > 1 else contextlib.nullcontext():
             for arrays, static in calls:
                 apply(OPTIMIZER_STEP, arrays, static, rng=_NO_KEY, stream=STREAM)
+        self._unscale_gradients()
         for arrays, _ in calls:
             if arrays["params"][0].is_cpu and self._values_on_the_cpu < _LONG_WORK:
                 self._values_on_the_cpu += sum(map(torch.numel, arrays["params"]))

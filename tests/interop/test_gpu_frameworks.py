@@ -54,6 +54,16 @@ DRAWS = {
 }
 
 
+def test_clamped_draws_have_the_cpus_gradients():
+    def gradients(put):
+        b = put(np.full(256, 1e-4, np.float32)).requires_grad_()
+        draws = gk.torch.Beta(torch.ones_like(b), b, rng=1).rsample()
+        return [torch.autograd.grad(own.sum(), b, retain_graph=True)[0] for own in (draws, (1 - draws).log())]
+
+    for on_cuda, on_cpu in zip(gradients(put), reference(gradients, to_torch), strict=True):
+        torch.testing.assert_close(on_cuda.cpu(), on_cpu, rtol=1e-5, atol=0)
+
+
 @pytest.mark.parametrize("name", DRAWS)
 def test_a_differentiable_result_may_be_changed_in_place_as_on_the_cpu(name):
     def run(put):
@@ -142,7 +152,7 @@ def test_the_optimizer_replays_in_a_graph_with_a_scheduler_and_a_scaler(state_dt
             optimizer.found_inf.fill_(overflowed)
             scheduler.step()
             step()
-        return [*params, optimizer.state[params[0]]["step"]]
+        return [*params, params[0].grad, optimizer.state[params[0]]["step"]]
 
     assert_tensors(run(put, True), [from_torch(tensor) for tensor in reference(run, to_torch, False)])
 

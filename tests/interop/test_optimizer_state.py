@@ -216,6 +216,17 @@ def test_a_trainer_that_clips_unless_the_optimizer_unscales(backend, scaled):
     torch.testing.assert_close(run(AdamW), run(torch.optim.AdamW))
 
 
+@pytest.mark.parametrize("unscaled_first", [False, True])
+def test_gradients_are_unscaled_after_grad_scalers_step(unscaled_first):
+    params = [torch.zeros(3, dtype=dtype, requires_grad=True) for dtype in (torch.float32, torch.bfloat16)]
+    optimizer, scaler = AdamW(params), torch.amp.GradScaler("cpu")
+    scaler.scale(3 * sum(param.sum() for param in params)).backward()
+    if unscaled_first:
+        scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    assert [param.grad.tolist() for param in params] == [[3, 3, 3]] * 2
+
+
 def test_grad_scaler_leaves_float16_gradients_to_the_kernel(backend):
     param, scaler = torch.zeros(512, dtype=torch.float16, requires_grad=True), torch.amp.GradScaler("cpu", 1024)
     scaler.scale(1e-8 * param.float().sum()).backward()

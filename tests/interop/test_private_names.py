@@ -22,6 +22,7 @@ pytestmark = pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("module", "name"),
     [
+        ("torch", "_foreach_mul_"),
         ("torch", "_standard_gamma"),
         ("torch._C", "DisableTorchFunctionSubclass"),
         ("torch._dynamo", "graph_break"),
