@@ -11,6 +11,7 @@ from typing import Any
 # The traces under which a function runs afresh on each call: none at all, and the two of `jax.grad`.
 EAGER_TRACES = ("EvalTrace", "JVPTrace", "LinearizeTrace")
 VMAP_TRACER = "BatchTracer"
+GRAD_TRACERS = ("JVPTracer", "LinearizeTracer")
 
 
 def jax_is_recording() -> bool:

@@ -1,6 +1,8 @@
 """Whether PyTorch or JAX is recording or repeating the current call. This imports neither."""
 
-from .jax_private import jax_is_recording
+import sys
+
+from .jax_private import GRAD_TRACERS, jax_is_recording
 from .torch_private import (
     torch_has_modes,
     torch_is_recording,
@@ -11,6 +13,7 @@ from .torch_private import (
 )
 
 __all__ = [
+    "is_differentiated",
     "is_symbolic",
     "jax_is_recording",
     "torch_has_modes",
@@ -20,6 +23,13 @@ __all__ = [
     "torch_recomputation",
     "under_dynamo",
 ]
+
+
+def is_differentiated(value: object) -> bool:
+    """Whether reading it as a number would lose a gradient."""
+    if getattr(value, "requires_grad", False):
+        return bool(sys.modules["torch"].is_grad_enabled())
+    return type(value).__name__ in GRAD_TRACERS
 
 
 def is_symbolic(value: object) -> bool:

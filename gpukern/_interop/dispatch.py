@@ -251,6 +251,11 @@ def may_be_buffers(named: Mapping[Any, Any]) -> set[Any]:
     return _imported("torch.modules").may_be_buffers(named) if has_tensors else set()
 
 
+def is_chunked(array: Any) -> bool:
+    """Whether it is a Dask array, and so stands for a NumPy or CuPy one."""
+    return hasattr(adapter_of(array), "on_host")
+
+
 def lazily_on_host(array: Any) -> Any:
     """A Dask array with its chunks on the host. Any other array comes back as it is."""
     adapter = adapter_of(array)

@@ -12,6 +12,7 @@ from .._core.dtypes import FLOAT64, INT64, INTEGERS, LARGEST_FLOAT
 from .._core.operation import ARRAY, Args, Input, Op, Spec
 from .._core.records import record
 from .._core.splits import Reduce, add_parts, uncut
+from .._core.tracing import is_differentiated
 from .._interop import apply, beside, can_write, require_readable, traceable
 from .._interop.groups import added_up, failing_together, gather, require_local
 from .._interop.stored import VERSION, State, require_version, restored_array, stored_array
@@ -97,6 +98,11 @@ ADD_LEAF_SUMS = Op(
 
 
 def _penalties(l1: float, l2: float, max_delta_step: float) -> tuple[float, float, float]:
+    for name, value in (("l1", l1), ("l2", l2), ("max_delta_step", max_delta_step)):
+        if is_differentiated(value):
+            raise NotImplementedError(
+                f"leaf values have no gradient in {name}: pass {name}.detach(), or jax.lax.stop_gradient({name})"
+            )
     return (
         arguments.finite("l1", l1, 0),
         arguments.finite("l2", l2, 0),

@@ -2,9 +2,9 @@
 
 Each takes `rng` (a `Key`, a seed, a generator or None), `offset` (where this shard starts along axis 0 of
 the whole result) and `out`. Those that return floats take `dtype`: by default that of `out`, else float64
-when a parameter is a float64 array, else float32. Parameters broadcast. A draw beyond the dtype's range is inf.
-With `check=False` a call never
-waits for the device, and bad parameters give NaN or -1.
+when a parameter is a float64 array, else float32. A law that such a default cannot hold is refused. In a dtype that was
+chosen, a draw beyond the range is inf. Parameters broadcast. With `check=False` a call never waits for the device,
+and bad parameters give NaN or -1.
 """
 
 from ._categorical import Categorical, multinomial

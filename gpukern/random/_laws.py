@@ -25,7 +25,7 @@ from .._core.dtypes import (
 from .._core.operation import OPERAND, Args, Input, Op, Spec
 from .._core.shapes import result_shape, shape_or_scalar
 from .._core.splits import Elementwise
-from .._interop import is_array, spec_of
+from .._interop import is_array, is_chunked, spec_of
 from ..backends import HOST, owner_of
 from ..backends.interface import Array, Computer, Law, LawName, Operand, Origin, Stream
 from ..backends.numpy.float32_fit import EXTENTS
@@ -122,8 +122,8 @@ def law_options(law: LawName, size: Size | None, out: Array | None, dtypes: dict
 def float_dtypes(dtype: Any, out: Array | None, parameters: dict[str, Any]) -> dict[str, Any]:
     """The `dtypes` of `law_options`, for a law of floats.
 
-    A number counts as float32, unless it lies beyond its normal range. So does a NumPy or CuPy array with no axes,
-    since `x.max()` is a number in one and an array in the other. On a device it stays `unread`, and its range is
+    A number counts as float32, unless it lies beyond its normal range. So does a NumPy, CuPy or Dask array with no
+    axes, since `x.max()` is a number in one and an array in the other. On a device it stays `unread`, and its range is
     checked there. A list is worked in float64 whatever it holds, or a shard of it could get other bits than the whole.
     The result is float32 `by_default` if nothing that the caller gave has chosen that.
     """
@@ -134,7 +134,7 @@ def float_dtypes(dtype: Any, out: Array | None, parameters: dict[str, Any]) -> d
                 value = value[()]
             if is_array(value):
                 own = spec_of(name, value)
-                if own.shape or not owner_of(value):
+                if own.shape or not (owner_of(value) or is_chunked(value)):
                     widest = max(widest, own.dtype.itemsize if native_order(own.dtype) in FLOATS else 0)
                 elif own.dtype in FLOATS:
                     unread += f"{name} "

@@ -198,3 +198,11 @@ def test_a_threshold_below_the_fine_bins_is_refused_in_several_chunks():
     x = np.append(H, 1e30)
     with pytest.raises(ValueError, match="too far above the rest"):
         calibration.calibrate(da.from_array(x, 16), percentile=90).compute()
+
+
+def test_a_reduction_chooses_no_precision_as_with_numpy():
+    x = np.array([1.0, 2, 3])
+    lazy = gk.random.normal(0.0, da.from_array(x, 2).max(), 3, rng=0)
+    assert_same_bits(lazy.compute(), gk.random.normal(0.0, x.max(), 3, rng=0))
+    with pytest.raises(ValueError, match="dtype"):
+        gk.random.normal(0.0, da.from_array(x * 1e40, 2).max(), 3, rng=0).compute()

@@ -51,9 +51,8 @@ def assert_finite_differences(result_at, values, pull_back, is_implicit):
     """Along one random direction, weighing the results that are smooth there: no attempt changed from rejected."""
     random = np.random.default_rng(0)
     step = STEP if result_at(values).itemsize == 8 else 2.0**-3 if result_at(values).itemsize <= 2 else 2.0**-10
-    direction = values.astype(np.float64) * random.uniform(0.5, 1, values.shape)
     # A probability of 1 has no room above it.
-    direction[values == 1] = 0
+    direction = values.astype(np.float64) * random.uniform(0.5, 1, values.shape) * (values != 1)
     below, at, above = (
         np.asarray(result_at((values + sign * step * direction).astype(values.dtype)), np.float64)
         for sign in (-1, 0, 1)

@@ -166,6 +166,15 @@ def test_jax_refuses_a_round_trip_through_blocks(format):
         jax.grad(lambda x: dequantize_blocks(quantize_blocks(x, format)).sum())(X)
 
 
+def test_an_option_that_is_read_as_a_number_does_not_lose_its_gradient():
+    def values(l2):
+        return gk.boosting.leaf_outputs(X[0], X[1], np.zeros(32, np.int32), 1, l2=l2).sum()
+
+    for differentiate in (jax.grad(values), lambda l2: jax.jvp(values, (l2,), (1.0,)), lambda l2: values(leaf(l2))):
+        with pytest.raises(NotImplementedError, match=r"l2\.detach"):
+            differentiate(0.5)
+
+
 def test_sums_that_are_held_as_integers_are_refused_at_once():
     with pytest.raises(NotImplementedError, match=r"gradients\.detach"):
         gk.boosting.leaf_sums(leaf(X[0]), X[1], np.zeros(32, np.int32), 1)
