@@ -1,5 +1,6 @@
 """The public functions, and the records that carry arrays into and out of them, by name for tracers."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,8 @@ class Record(NamedTuple):
     fields: tuple[str, ...]
     # The fields that hold no array.
     static: tuple[str, ...]
+    # The parameters of its constructor and of its bases'. A plain class names its attributes after them.
+    options: tuple[str, ...]
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -23,7 +26,9 @@ def record(*static: str) -> Callable[[Class], Class]:
 
     def register(kind: Class) -> Class:
         fields = tuple(getattr(kind, "_fields", None) or getattr(kind, "__dataclass_fields__", ()))
-        RECORDS[kind.__name__] = Record(kind, fields, static)
+        bases = () if fields else kind.__mro__[:-1]
+        options = dict.fromkeys(name for base in bases for name in inspect.signature(base).parameters)
+        RECORDS[kind.__name__] = Record(kind, fields, static, tuple(options))
         return kind
 
     return register

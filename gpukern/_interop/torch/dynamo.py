@@ -54,8 +54,9 @@ def _flattened(value: Any, refused: list[Any]) -> Any:
     if isinstance(value, Key):
         return "Key", _flattened((value.seed, value.step, value.name), refused)
     if kind in RECORDS and type(value) is RECORDS[kind].kind:
-        fields = {name: getattr(value, name) for name in RECORDS[kind].fields} or dict(vars(value))
-        return "record", kind, _flattened(fields, refused)
+        # PyTorch 2.11 cannot trace a loop over vars(value).
+        names = RECORDS[kind].fields or [name for name in RECORDS[kind].options if hasattr(value, name)]
+        return "record", kind, _flattened({name: getattr(value, name) for name in names}, refused)
     if isinstance(value, dict):
         return "dict", *[_flattened(item, refused) for item in value.items()]
     if isinstance(value, tuple | list | range):
