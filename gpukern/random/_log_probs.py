@@ -86,7 +86,7 @@ def _check(backend: Computer, args: Args) -> list[Array]:
     limits = checks.option_limits(args)
     if args.differentiated and hasattr(args.temperature, "shape"):
         limits.append(checks.Limit("temperature", args.temperature, LEAST_POSITIVE, LARGEST_FLOAT, _NOT_GREEDY))
-    checks.require_within(backend, limits)
+    checks.require_good_options(backend, limits, args.logits)
     results = [backend.memory.empty(spec.shape, spec.dtype) for spec in _infer(args)]
     _score(backend, results, args)
     row = backend.find_outside(results[0], -LARGEST_FLOAT if args.differentiated else -math.inf, math.inf)

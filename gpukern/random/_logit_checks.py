@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from .._core.data_checks import BadData, element
-from .._core.dtypes import LARGEST_FLOAT
+from .._core.dtypes import LARGEST_FLOAT, wide
 from .._core.operation import Args
 from ..backends.interface import Array, Computer, Logits, Peaks
 from ._logit_options import OPTIONS, PENALTIES, PER_ROW, unused_penalty
@@ -49,6 +49,12 @@ def require_good(backend: Computer, logits: Logits, peaks: Peaks, limits: Sequen
     if is_bad(backend, peaks, limits):
         require_within(backend, limits)
         require_finite_peaks(backend, "logits", logits, peaks)
+
+
+def require_good_options(backend: Computer, limits: Sequence[Limit], logits: Array) -> None:
+    """The kernel that checks such `logits` serves options of every dtype, where `require_within` has one each."""
+    if limits and is_bad(backend, Peaks(backend.memory.empty((0, 1), wide(logits.dtype))), limits):
+        require_within(backend, limits)
 
 
 def require_within(backend: Computer, limits: Sequence[Limit]) -> None:

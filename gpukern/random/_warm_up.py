@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from .._core.dtypes import FLOATS
 from .._core.keys import Key
 from .._core.operation import accepted
 from .._core.shapes import rows_of
 from .._interop import in_library, outside_graphs, require_readable, spec_of
-from ._log_probs import log_probs
+from ._log_probs import entropy, log_probs, scores_and_gradient
 from ._logit_options import LOGITS, checked_vocab_size, require_vocabulary_fits
 from ._logits import sample_logits, sample_with_log_probs
 from ._speculative import verify_draft
@@ -24,14 +25,14 @@ class _Zeros:
         require_readable(name, logits)
         spec = spec_of(name, logits)
         rows_of(name, spec.shape)
-        self._like, self._dtype = logits, accepted(name, spec, LOGITS, lambda _, own: own).dtype
+        self._like, self.dtype = logits, accepted(name, spec, LOGITS, lambda _, own: own).dtype
         self.length = min(spec.shape[-1], vocab_size or spec.shape[-1])
 
     def integers(self, *shape: int, dtype: type = np.int32) -> Any:
         return in_library(np.zeros(shape, dtype), self._like)
 
     def logits(self, *rows: int) -> Any:
-        return in_library(np.zeros((*rows, self.length), self._dtype), self._like)
+        return in_library(np.zeros((*rows, self.length), self.dtype), self._like)
 
     def adjustments(self) -> list[dict[str, Any]]:
         """Kernels differ in whether anything adjusts the logits, and in whether the drafts count as output."""
@@ -44,7 +45,11 @@ def _run_one_model(zeros: _Zeros) -> None:
         for method in _METHODS:
             sample_logits(logits, **adjustment, **method)
             sample_with_log_probs(logits, **adjustment, **method)
-        log_probs(logits, 0, **adjustment)
+        for cut in ({}, {"top_k": 1}):
+            log_probs(logits, 0, **adjustment, **cut)
+            entropy(logits, **adjustment, **cut)
+        for token in (0, None) if zeros.dtype in FLOATS else ():
+            scores_and_gradient(logits, token, entropy(logits), **adjustment)
     # The array library compiles too, for its copy of a strided argument such as `chain[:, 1:]`.
     for dtype in (np.int32, np.int64):
         columns = zeros.integers(2, 3, dtype=dtype)
@@ -58,7 +63,7 @@ def _run_verification(target: _Zeros, draft: _Zeros) -> None:
 
 @outside_graphs
 def warm_up(logits: Any, draft_logits: Any = None, *, vocab_size: int | None = None) -> None:
-    """Compiles every kernel that the functions on logits can need, so that no request waits for a compiler.
+    """Compiles every kernel that the functions on logits and their gradients can need, so that no request waits.
 
     Only the dtype, the device and the row length of `logits` matter. Later calls may have any number of rows and any
     options, in any dtypes. Pass `draft_logits` too if `verify_draft` will get some of another dtype or length, and

@@ -8,7 +8,7 @@ pytest.importorskip("torch")
 import torch
 
 import gpukern as gk
-from gpukern.random import log_probs, sample_logits, sample_with_log_probs, verify_draft
+from gpukern.random import entropy, log_probs, sample_logits, sample_with_log_probs, verify_draft
 from tests.interop import frameworks
 
 jax = frameworks.import_jax()
@@ -19,6 +19,7 @@ FUNCTIONS = {
     "sample_logits": lambda x, _, **options: sample_logits(x[:, 0], **options),
     "sample_with_log_probs": lambda x, _, **options: sample_with_log_probs(x[:, 0], **options).tokens,
     "verify_draft": lambda x, drafts, **options: verify_draft(x, None, drafts, **options)[0],
+    "entropy": lambda x, _, **options: entropy(x[:, 0], **options),
     "log_probs": lambda x, drafts, **options: log_probs(x[:, 0], drafts[:, 0], **options),
 }
 TRACERS = {

@@ -7,7 +7,8 @@ import pytest
 
 import gpukern as gk
 from gpukern.backends.cuda import runtime
-from gpukern.random import log_probs, sample_logits, sample_with_log_probs, verify_draft, warm_up
+from gpukern.random import entropy, log_probs, sample_logits, sample_with_log_probs, verify_draft, warm_up
+from gpukern.random._log_probs import scores_and_gradient
 from tests.support import reference
 
 
@@ -29,6 +30,9 @@ def serve(put, length, dtype, draft_length, draft_dtype):
         sample_logits(target[:, -1], **options)
         sample_with_log_probs(target[:, 0], top_n=5, **options)
         log_probs(target[:, 0], drafted[:, 0], **options)
+        entropy(target[:, 0], **options)
+        for tokens in (drafted[:, 0], None):
+            scores_and_gradient(target[:, 0], tokens, entropy(target[:, 0], check=False), **options)
         sample_logits(draft[:, 0], **own_filters, **noise)
         for logits in (None, draft):
             verify_draft(target, logits, drafted, **options)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from gpukern.random import log_probs, sample_logits, sample_with_log_probs, verify_draft
+from gpukern.random import entropy, log_probs, sample_logits, sample_with_log_probs, verify_draft
 from tests.logit_inputs import adjustments, drawn_drafts
 from tests.support import assert_same_bits, host, reference
 
@@ -13,6 +13,7 @@ FUNCTIONS = {
     "sample_logits": lambda x, **options: sample_logits(x[:, 0], **options),
     "sample_with_log_probs": lambda x, **options: sample_with_log_probs(x[:, 0], top_n=3, **options),
     "log_probs": lambda x, **options: log_probs(x[:, 0], 2, **options),
+    "entropy": lambda x, **options: entropy(x[:, 0], **options),
     "verify_draft": lambda x, **options: verify_draft(x, None, [[2]] * 3, **options),
 }
 each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=list(FUNCTIONS))

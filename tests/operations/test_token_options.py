@@ -8,7 +8,7 @@ import pytest
 
 import gpukern as gk
 from gpukern._core.dtypes import INTEGERS, REALS
-from gpukern.random import log_probs, sample_logits, sample_with_log_probs, verify_draft
+from gpukern.random import entropy, log_probs, sample_logits, sample_with_log_probs, verify_draft
 from tests.support import assert_frequencies, assert_same_bits, host, reference
 
 LOGITS = np.float32([[1, 3, 2.5, -1]] * 2)
@@ -19,7 +19,7 @@ DRAWING = {
     "sample_with_log_probs": lambda x, **options: sample_with_log_probs(x, top_n=1, **options).tokens,
     "verify_draft": lambda x, **options: verify_draft(x[:, None], None, np.zeros((2, 0), int).tolist(), **options)[1],
 }
-FUNCTIONS = DRAWING | {"log_probs": lambda x, **options: log_probs(x, 1, **options)}
+FUNCTIONS = DRAWING | {"entropy": entropy, "log_probs": lambda x, **options: log_probs(x, 1, **options)}
 OFF = {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
 each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=list(FUNCTIONS))
 each_drawing_function = pytest.mark.parametrize("function", DRAWING.values(), ids=list(DRAWING))
