@@ -29,7 +29,7 @@ _DEFINED_IN = {
 
 
 class Library:
-    """It said whose arrays an object answered in: NumPy's or CuPy's."""
+    """In an old pickle, it marks an object whose results were NumPy's or CuPy's arrays."""
 
 
 class Torch:
@@ -78,7 +78,7 @@ def attributes_in(old: Any) -> dict[str, Any]:
 
 
 def categorical_state(old: dict[str, Any]) -> State:
-    """It held its backend's tables, from which weights that draw the same can be had."""
+    """An old Categorical held its backend's tables. This works out weights that give the same draws."""
     length = old["_length"]
     if old["_backend"] == "numpy":
         parts = [np.empty((0, length))]

@@ -24,7 +24,7 @@ def differentiated(call: Call) -> Call:
 
 
 def kept_results(op: Op, results: Sequence[Any]) -> Sequence[Any]:
-    """Those that the op's gradient reads."""
+    """The results that the op's gradient reads."""
     if op.when_differentiated:
         return [results[i] for i in op.constant_results]
     return () if op.keep or not op.gradient else results

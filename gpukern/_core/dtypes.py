@@ -56,7 +56,7 @@ LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 
 def viewable_dtype(name: str, dtype_name: str) -> DType:
-    """That of the argument `name`, from what another library calls it."""
+    """The dtype of the argument `name`, from another library's name for it."""
     if dtype_name not in VIEWABLE.by_name:
         raise TypeError(f"{name} must be of {REALS.description}, got {dtype_name}")
     return VIEWABLE.by_name[dtype_name]

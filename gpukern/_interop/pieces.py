@@ -18,7 +18,7 @@ def converted(call: Call, kind: type | tuple[type, ...], convert: Callable[[str,
 
 
 def arrays_in(call: Call, kind: type | tuple[type, ...]) -> list[Any]:
-    """Those of `kind` among the call's arrays and its `out`."""
+    """The call's arrays that are of `kind`, `out` included."""
     values = (*call.arrays.values(), call.out)
     return [item for value in values for item in (value if type(value) is list else (value,)) if isinstance(item, kind)]
 

@@ -37,7 +37,7 @@ def _library_of(value: Any) -> str | None:
 
 
 def _stored_tensor(tensor: Any) -> State:
-    """It stays a tensor, so that `torch.load` can map it. `pickle` cannot read back the newer dtypes."""
+    """It stays a tensor, so that `torch.load` can map it. A dtype that `pickle` cannot read back goes as bits."""
     torch = importlib.import_module("torch")
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype.startswith(("float8", "float4")):
@@ -69,7 +69,7 @@ def _restored_for_jax(values: np.ndarray, place: tuple[str, int] | None) -> Any:
         for devices in (jax.local_devices(backend="cpu"), jax.local_devices())
         for index, device in enumerate(devices)
     }
-    # Or a 64-bit array would be narrowed.
+    # Without x64, a 64-bit array would be narrowed.
     with jax.enable_x64(True):
         return jax.device_put(values, by_place.get(place) if place else None)
 

@@ -70,7 +70,7 @@ class BlockFormat(NamedTuple):
 
 
 class AdamwOptions(NamedTuple):
-    """Those of one parameter. `step` and `lr` are numbers or 0-d arrays."""
+    """The options of one parameter. `step` and `lr` are numbers or 0-d arrays."""
 
     step: Operand
     lr: Operand
@@ -163,13 +163,13 @@ class Peaks(NamedTuple):
     """The maxima of each row of logits, or of pieces of it, in a form of the backend's own."""
 
     adjusted: Array
-    # Of the logits as given, if they were asked for and may differ.
+    # The maxima of the logits as given. None unless they were asked for, and may differ from the adjusted ones.
     raw: Array | None = None
     # For the backend's later steps.
     scratch: Array | None = None
 
 
-# It fills the places of a request that has fewer drafts than the others.
+# The token that pads a request with fewer drafts than the others.
 NO_DRAFT = -1
 
 
@@ -299,7 +299,7 @@ class Runtime(Protocol):
         """Queues a copy from the host."""
 
     def current_stream(self) -> Any:
-        """That of the device's own array library."""
+        """The current stream of the device's own array library."""
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
         """Makes such an array each time that it is called, while this is the current device."""

@@ -19,7 +19,7 @@ _KEEP_A_MASK |= {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Sli
 
 
 def by_structure(sites: Sequence[Site]) -> list[str]:
-    """Those that read sizes, positions or a mask. Data of one shape, or with no padding, hides the harm."""
+    """The nodes that read sizes, positions or a mask. Data of one shape, or with no padding, would hide the harm."""
     graph = sites[0].node.graph
     assert graph is not None
     sizes = _sizes(graph)

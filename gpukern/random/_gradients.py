@@ -66,7 +66,7 @@ _UNIT_UNIFORM = _unit_draws_op("uniform_slopes", "low", "high")
 
 
 def with_same_noise(call: Call, op: Op, **static: Any) -> list[Any]:
-    """It is checked only for the parameters that `positive` names, and only if the call was."""
+    """Runs `op` on the call's arrays and noise. If the call was checked, so are the parameters in `positive`."""
     arrays, key = call.arrays.copy(), call.rng
     if KEY_STEP in arrays and isinstance(key, Key):
         key = Key(key.seed, arrays.pop(KEY_STEP), key.name)

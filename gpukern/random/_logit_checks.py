@@ -24,7 +24,7 @@ class Limit(NamedTuple):
 
 
 def option_limits(args: Args) -> list[Limit]:
-    """Of the options that are arrays. A later limit on the same option is the tighter."""
+    """The limits of the options that are arrays. Where an option has two, the second is the tighter."""
     # Any integer is a seed.
     arrays = {name: value for name in (*PER_ROW, "row_steps") if hasattr(value := getattr(args, name, None), "shape")}
     limits = [Limit(name, array, *OPTIONS[name][1:]) for name, array in arrays.items()]

@@ -90,7 +90,7 @@ def _code_bytes(format: BlockFormat) -> int:
 
 
 def stored_shapes(name: str, shape: Shape, format: BlockFormat) -> tuple[Shape, Shape]:
-    """Those of the codes and the scales."""
+    """The shapes of the codes and of the scales."""
     if not shape:
         raise ValueError(f"{name} must have at least one axis")
     *lines, length = _moved(shape, format)
@@ -106,7 +106,7 @@ def multiples(ndim: int, format: BlockFormat) -> tuple[int, ...]:
 
 
 def split_axes(shape: Shape, format: BlockFormat) -> tuple[Axes, Axes, Axes]:
-    """Those of the values, the codes and the scales."""
+    """How the axes of the values, the codes and the scales run along those of the split."""
     *others, axis = _moved(range(len(shape)), format)
     lines = [Along(other) for other in others]
     bands = lines if format.rows == 1 else [*lines[:-1], Along(others[-1], 1)]

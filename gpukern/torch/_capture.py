@@ -35,7 +35,7 @@ def _layouts(state: State) -> dict[str, Any]:
 def require_same_graph(
     own_groups: list[Group], own_states: Mapping[Any, State], groups: list[Group], states: Mapping[Any, State]
 ) -> None:
-    """Of a state that is to be loaded after a capture."""
+    """Refuses a state that a graph, captured before it is loaded, would not follow."""
     for own, group in zip(own_groups, groups, strict=True):
         if changed := [key for key in _NUMBERS if not is_on_a_device(own[key]) and own[key] != group[key]]:
             raise ValueError(f"the state has another {changed[0]}, which {_ADVICE}")

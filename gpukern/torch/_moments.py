@@ -54,7 +54,7 @@ def _can_be_mxfp8(param: Any) -> bool:
 
 
 def keys_of(state: State) -> tuple[str, ...]:
-    """Those of its moments' tensors.
+    """The keys under which a parameter's state has its moments.
 
     torch.distributed.checkpoint may lay a saved state over a new one of another kind. `exp_avg` tells which was saved.
     """
@@ -109,7 +109,7 @@ def new_state(name: str, param: Any, state_dtype: str | None) -> State:
 
 
 def require_fit(name: str, param: Any, state: State) -> None:
-    """Of everything but the device. The state may be of any format version."""
+    """Refuses a state, of any format version, that does not fit its parameter. The device is not checked."""
     problem, keys = f"the state of {name} does not fit it:", keys_of(state)
     if missing := [key for key in ("step", *keys) if key not in state]:
         raise ValueError(f"{problem} it has no {missing[0]}")
@@ -140,7 +140,7 @@ def _holds_bytes(tensor: Any) -> bool:
 
 
 def is_stored_as(dtypes: set[Any], state_dtype: str | None) -> bool:
-    """Of a parameter's moments. Its own dtype and size are not asked, since they may have changed."""
+    """Whether moments of `dtypes` suit `state_dtype`. The parameter's dtype and size may have changed since."""
     return dtypes <= _STORED_DTYPES[state_dtype]
 
 

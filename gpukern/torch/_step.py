@@ -47,7 +47,8 @@ def call_for(members: Members, settings: list[Settings], grad_scale: Any, skip: 
     steps, moments = [state["step"] for state in states], moment_lists(states, "mxfp8" in state_dtypes)
     if device.type == "cpu" and not all(step >= 0 and step.is_integer() for step in map(float, steps)):
         raise ValueError("each step must be a whole number from 0 up")
-    arrays = dict(zip(LISTS, (members.params, members.grads, *moments), strict=True)) | {
+    arrays: dict[str, Any] = dict(zip(LISTS, (members.params, members.grads, *moments), strict=True))
+    arrays |= {
         "steps": steps,
         "lrs": [lr if type(lr) is float else _beside(lr, device) for lr in members.lrs],
         "grad_scale": _beside(grad_scale, device),
@@ -55,11 +56,10 @@ def call_for(members: Members, settings: list[Settings], grad_scale: Any, skip: 
         "constants": [number for own in settings for number in own.constants],
         "seeds": [own.seed for own in settings],
     }
+    shards = [(row, shard) for row, shard in enumerate(members.shards) if shard] if any(members.shards) else []
     static = {
         "places": tuple(members.places),
-        "shards": tuple((row, shard) for row, shard in enumerate(members.shards) if shard)
-        if any(members.shards)
-        else (),
+        "shards": tuple(shards),
         "settings": tuple(members.settings),
         "state_dtypes": state_dtypes,
     }

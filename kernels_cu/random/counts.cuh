@@ -98,7 +98,7 @@ struct Poisson {
     }
 };
 
-// It counts the rarer outcome, of probability p.
+// A binomial law that counts the rarer outcome, whose probability is p.
 struct Binomial {
     i64 n;
     f64 p, mean;

@@ -4,7 +4,7 @@
 // As _MOST_BOUNDS in plans/logits.py.
 constexpr int MOST_BOUNDS = 10;
 
-// Of a dense array, whose values must be in [low, high]. NaN is outside.
+// A dense array's values must be in [low, high]. NaN is outside.
 struct Bounds {
     ElementType type;
     i64 count;

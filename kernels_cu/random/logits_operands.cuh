@@ -46,7 +46,7 @@ struct ElementType {
         return kind == SIGNED ? (i64)high >> (64 - 8 * bytes) : high >> (64 - 8 * bytes);
     }
 
-    // Of an integer type, rounded once.
+    // An element of an integer type, rounded once to Real.
     template <class Real> DEVICE Real count(u64 high) const {
         return kind == SIGNED ? (Real)whole(high) : (Real)(u64)whole(high);
     }
@@ -100,7 +100,7 @@ struct RowOption {
     DEVICE TokenValues row(const RowIndex& index) const { return {array.at<u8>(index), type}; }
 };
 
-// It fills the places of a request that has fewer drafts than the others.
+// The token that pads a request with fewer drafts than the others.
 constexpr i64 NO_DRAFT = -1;
 
 // Whether the drafts[groups][places - 1] before this row have ended, so that nothing reads it.

@@ -12,7 +12,7 @@ struct Survey {
     Guess guess;
     // The sweep skips a tile whose peak is lower.
     Rank sweep_floor;
-    // Of the logits as given.
+    // The peak of the logits as given.
     Rank raw_peak;
     // The sweep adds to the rest. `total` holds if rules.weighs_all().
     u32 candidate_count;

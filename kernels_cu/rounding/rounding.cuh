@@ -88,7 +88,7 @@ template <class Out, class Real> struct FloatGrid {
         return (u32)((u64)magnitude.bits << greater(-excess, 0) >> lesser(greater(excess, 0), 63));
     }
 
-    // It saturates.
+    // The nearest code, with saturation.
     static DEVICE u32 nearest(Real x) {
         static_assert(sizeof(Out) == 1, "the code must fit a byte, and a subnormal float32 must round to zero");
         constexpr Bits LARGEST = ((Bits)To::LARGEST << DROPPED) + LEAST_NORMAL - From::LEAST_NORMAL;
@@ -118,7 +118,7 @@ template <class Grid, class Real, int N> DEVICE u32 settled_code(Real x, const N
     return (u32)(sum >> NOISE_BITS);
 }
 
-// Those of a run. This is rare, and unrolled it would cost every thread its registers.
+// A run's settled codes. This is rare, and unrolled it would cost every thread its registers.
 template <class Grid, class Real, int N>
 DEVICE Run<u32, N> settled_codes(const Run<Real, N>& values, const Noise<N>& noise) {
     Run<u32, N> codes = {};

@@ -44,7 +44,7 @@ def _cuts_evenly(split: Split, axis: int, shards: int) -> bool:
 
 
 def _cuts(call: Call, split: Split, mesh: Any) -> Cuts:
-    """Those of the first array that is cut, where the split allows them."""
+    """The cuts of the first array that is sharded, as far as the split allows them."""
     cuts: Cuts = [()] * len(split.shape)
     for name, axes in split.arrays.items():
         sharding = getattr(call.arrays[name], "sharding", None)
@@ -57,7 +57,7 @@ def _cuts(call: Call, split: Split, mesh: Any) -> Cuts:
 
 
 def _sharding(mesh: Any, cuts: Cuts, axes: Axes, first: Sequence[Any] = ()) -> Any:
-    """That of an array with these `axes`, after any leading axes whose mesh axes are `first`."""
+    """The sharding of an array with these `axes`, after any leading axes whose mesh axes are `first`."""
     mesh_axes = [cuts[along.axis] if along else () for along in axes]
     return NamedSharding(mesh, PartitionSpec(*first, *[names or None for names in mesh_axes]))
 

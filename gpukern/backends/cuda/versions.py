@@ -4,7 +4,7 @@ import contextlib
 
 
 def cuda_versions() -> dict[str, str]:
-    """Those of CuPy, NVRTC and the driver's CUDA. One that is absent is left out."""
+    """The versions of CuPy, NVRTC and the driver's CUDA. One that is absent is left out."""
     try:
         import cupy
     except ImportError:

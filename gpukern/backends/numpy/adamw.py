@@ -143,7 +143,7 @@ class _Variances(NamedTuple):
 
 
 def _step_variances(before: np.ndarray, g: np.ndarray, given: np.ndarray, rate: np.float32) -> _Variances:
-    """It may reduce g, in place."""
+    """The second moment's step. A gradient whose square would overflow it is reduced, in `g` itself."""
     squares = g * g
     after = (1 - rate) * before + rate * squares
     if np.isfinite(after).all():

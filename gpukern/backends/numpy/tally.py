@@ -25,7 +25,7 @@ def _count(mask: np.ndarray) -> np.ndarray | int:
 
 
 def _fine_bins(places: np.ndarray, layout: RowLayout) -> np.ndarray:
-    """Of magnitudes in bins. They go on past the last fine bin, and below the first."""
+    """The fine bin of each magnitude, which is given in bin widths. It is not clamped to the bins that exist."""
     limits = np.finfo(places.dtype)
     keys = places.view(f"i{places.itemsize}") >> (limits.nmant - layout.split_bits)
     keys -= (limits.maxexp - 1 + layout.split_bits - FINE_OCTAVES) << layout.split_bits

@@ -4,7 +4,7 @@ every machine, as LAPACK's would not."""
 import numpy as np
 
 _EPSILON = 2.0**-52
-# Of the largest variance: what a long matrix of 16-bit floats may be off by.
+# How far a large matrix of 16-bit floats may be off by rounding, as a share of its largest variance.
 _MOST_ROUNDING = 2.0**-5
 
 
