@@ -196,6 +196,22 @@ def _generator(machine: Cpu) -> Any:
     return machine.xp.random.default_rng(0)
 
 
+# Which of the generator's methods CuPy's Generator has, and which its RandomState lacks.
+_IN_CUPYS_GENERATOR = {"beta", "binomial", "chisquare", "dirichlet", "exponential", "f", "gamma", "geometric"}
+_IN_CUPYS_GENERATOR |= {"hypergeometric", "integers", "logseries", "poisson", "power", "random", "uniform"}
+_IN_CUPYS_GENERATOR |= {"standard_exponential", "standard_gamma", "standard_normal"}
+_NOT_IN_CUPYS_RANDOM_STATE = {"integers", "random", "permuted", "multinomial", "multivariate_hypergeometric"}
+
+
+def generators(machine: Cpu, method: str, draw: Callable[[Any, int], Any]) -> Peers:
+    """draw(rng, n) calls `method`, on NumPy's Generator or on whichever of CuPy's two has it."""
+    if machine.name == "cpu":
+        return {"NumPy": lambda n: draw(_generator(machine), n)}
+    legacy = functools.cache(lambda: machine.xp.random.RandomState(0))
+    peers: Peers = {"CuPy": lambda n: draw(_generator(machine), n)} if method in _IN_CUPYS_GENERATOR else {}
+    return peers if method in _NOT_IN_CUPYS_RANDOM_STATE else peers | {"CuPy RandomState": lambda n: draw(legacy(), n)}
+
+
 def poisson(machine: Cpu) -> Peers:
     name = "NumPy" if machine.name == "cpu" else "CuPy"
     peers: Peers = {

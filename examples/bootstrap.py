@@ -37,8 +37,9 @@ mass, course = np.asarray((10 * features[:, 2]).round(), "int64"), np.asarray(ou
 observed = correlation(mass, course)
 
 patients = rng.choice(len(mass), (resamples, len(mass)))
-resampled = np.sort(correlation(mass[patients], course[patients]))
-low, high = float(resampled[resamples // 40]), float(resampled[-1 - resamples // 40])
+resampled = correlation(mass[patients], course[patients])
+ordered = sorted(resampled.tolist())
+low, high = ordered[resamples // 40], ordered[-1 - resamples // 40]
 by_chance = correlation(rng.permuted(np.tile(mass, (resamples, 1)), axis=1), course)
 
 print(f"correlation {float(observed):.3f}, 95% interval {low:.3f} to {high:.3f}")

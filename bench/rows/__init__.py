@@ -9,6 +9,7 @@ from ..machine import Cpu
 from .boosting import boosting
 from .calibration import calibration
 from .elementwise import elementwise
+from .generator import generator
 from .logits import logits
 from .optimizer import optimizer
 from .quantization import quantization
@@ -30,6 +31,7 @@ def rows(machine: Cpu) -> list[Row]:
         logits,
         serving,
         statistics,
+        generator,
         calibration,
         boosting,
     )

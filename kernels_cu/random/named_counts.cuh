@@ -51,8 +51,7 @@ struct Zipf : ByRejection<Zipf> {
         const i64 count = count_of(greater(x, 1.0), up);
         const f64 k = float_of(count), exponent = -shape * log_one_plus(1.0 / k);
         const f64 height = short_uniform(up) * k * -less_one(exponential(exponent), exponent);
-        const bool accepted = (x < 0x1p63) & (height <= first);
-        return {count, accepted};
+        return {count, (x < 0x1p63) & (height <= first)};
     }
 };
 
@@ -94,8 +93,7 @@ struct Hypergeometric : ByRejection<Hypergeometric> {
         const bool is_under = logarithm(height) * 2.0 <= errors - fall - step * slope;
         const f64 rare_in_sample = either(sample + sample > good + bad, lesser(good, bad) - k, k);
         const f64 count = either(good > bad, sample - rare_in_sample, rare_in_sample);
-        const bool accepted = (most == 0.0) | ((x >= 0.0) & (x < most + 1.0) & is_under);
-        return {whole_part(count), accepted};
+        return {whole_part(count), (most == 0.0) | ((x >= 0.0) & (x < most + 1.0) & is_under)};
     }
 };
 

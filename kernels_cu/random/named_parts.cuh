@@ -100,7 +100,8 @@ DEVICE f64 short_uniform(u64 word) { return (float_of(word >> 23) + 0.5) * 0x1p-
 
 template <class Value> struct Attempt {
     Value value;
-    bool accepted;
+    // 0 or 1. It is as wide as the value, or a CPU would not take the attempts as vectors.
+    i64 accepted;
 };
 
 // An attempt fails less than four times in five, so this is never reached.
@@ -112,6 +113,10 @@ template <class Law, class Position>
 DEVICE auto draw_by_rejection(const Stream& stream, const GivenRun<RUN>& given, Position position) {
     constexpr int AT_ONCE = COUNTS_RETRIES_AT_ONCE;
     const Law first(given[0]);
+    const auto law_for = [&](Given own) {
+        if constexpr (ONE_LAW) return first;
+        else return Law(own);
+    };
     typedef decltype(first.attempt(0, 0).value) Value;
     Run<Value, RUN> values = {};
     // Those `waiting` have yet to try this slot, and those `failed` have tried it.
@@ -131,8 +136,8 @@ DEVICE auto draw_by_rejection(const Stream& stream, const GivenRun<RUN>& given, 
         Run<u64, AT_ONCE> rejected;
         SHORT_LOOP
         for (int j = 0; j < AT_ONCE; ++j) {
-            const auto tried = (ONE_LAW ? first : Law(own[j])).attempt(words[2 * j], words[2 * j + 1]);
-            drawn[j] = tried.value, rejected[j] = !tried.accepted;
+            const auto tried = law_for(own[j]).attempt(words[2 * j], words[2 * j + 1]);
+            drawn[j] = tried.value, rejected[j] = tried.accepted ^ 1;
         }
 #pragma unroll
         for (int j = 0; j < AT_ONCE; ++j) {

@@ -16,6 +16,20 @@ _KEY_STEPS = np.array([[0x9E3779B9], [0xBB67AE85]], UINT64)
 _LOW = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
 _CALLS_AT_ONCE = 2**14
+# Up to this many counters, Python's integers are sooner than sixty calls of NumPy.
+_FEW_CALLS = 4
+
+
+def _rounds_of_one(left: int, right: int, key0: int, key1: int) -> tuple[int, int, int, int]:
+    (multiplier0,), (multiplier1,) = _MULTIPLIERS.tolist()
+    (step0,), (step1,) = _KEY_STEPS.tolist()
+    low = 0xFFFFFFFF
+    a, b, c, d = left & low, left >> 32, right & low, right >> 32
+    for _ in range(10):
+        first, second = a * multiplier0, c * multiplier1
+        a, b, c, d = (second >> 32 ^ b ^ key0) & low, second & low, (first >> 32 ^ d ^ key1) & low, first & low
+        key0, key1 = key0 + step0, key1 + step1
+    return a, b, c, d
 
 
 def rounds(left: Any, right: Any, keys: np.ndarray) -> np.ndarray:
@@ -24,6 +38,10 @@ def rounds(left: Any, right: Any, keys: np.ndarray) -> np.ndarray:
     `keys` is uint64 of shape (2, 1) or (2, n).
     """
     n = len(left)
+    if 0 < n <= _FEW_CALLS:
+        fields = np.empty((4, n), UINT64)
+        fields[0], fields[1], fields[2:] = left, right, keys
+        return np.array([_rounds_of_one(*own) for own in fields.T.tolist()], UINT32)
     # Only the low half of each uint64 is a word of the state. Read four bytes further on, the same array
     # gives the high halves with no shift; what lands in the other half is masked off.
     even = np.empty((2, n), UINT64)
