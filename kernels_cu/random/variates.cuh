@@ -4,22 +4,28 @@
 #include "common/elementary.cuh"
 #include "common/philox.cuh"
 
+// The word, read as a signed integer.
+template <class Real> DEVICE Real signed_value(BitsOf<Real> word) {
+    if constexpr (sizeof(Real) == 8) return float_of(word);
+    else return (Real)(SignedBits<Real>)word;
+}
+
 // In [0, 1), on a grid of 2^-24 or 2^-53.
 template <class Real> DEVICE Real unit_uniform(BitsOf<Real> word) {
     constexpr int DIGITS = Format<Real>::MANTISSA + 1;
-    return (Real)(SignedBits<Real>)(word >> (8 * sizeof word - DIGITS)) * power_of_two<Real>(-DIGITS);
+    return signed_value<Real>(word >> (8 * sizeof word - DIGITS)) * power_of_two<Real>(-DIGITS);
 }
 
 // The logarithm of a uniform in (0, 1] that keeps all but one of the word's bits near 0.
 template <class Real> DEVICE Real log_uniform(BitsOf<Real> word) {
-    return logarithm((Real)(SignedBits<Real>)(word >> 1) + (Real)0.5, 1 - 8 * (int)sizeof word);
+    return logarithm(signed_value<Real>(word >> 1) + (Real)0.5, 1 - 8 * (int)sizeof word);
 }
 
 // Box and Muller (1958). The angle lies in one quarter of the circle; two low bits choose the quarter.
 template <class Real> DEVICE Run<Real, 2> normal_pair(BitsOf<Real> radial, BitsOf<Real> angular) {
     constexpr int TOP = 8 * sizeof(Real) - 1;
     const Real radius = square_root(log_uniform<Real>(radial) * (Real)-2);
-    const Real t = (Real)(SignedBits<Real>)angular * power_of_two<Real>(-TOP);
+    const Real t = signed_value<Real>(angular) * power_of_two<Real>(-TOP);
     const Real across = radius * octant_sine(t);
     const Real along = from_bits<Real>(to_bits(radius * octant_cosine(t)) ^ angular << TOP);
     return {{angular & 2 ? along : across, angular & 2 ? across : along}};

@@ -63,6 +63,10 @@ def test_shuffles_on_each_side_of_a_change_of_plan(backend, cards, draws):
     assert_matches(lambda rng: rng.permuted(np.arange(7 * draws).reshape(7, draws), axis=1))
 
 
+def test_many_short_shuffles(backend):
+    assert_matches(lambda rng: rng.permuted(np.arange(70_000).reshape(-1, 7), axis=1))
+
+
 @pytest.mark.parametrize("length", [1, 2, 3, 8, 33])
 def test_vectors_of_awkward_lengths(backend, length):
     root = np.random.default_rng(0).integers(-9, 9, (length + 1, length)).astype(float)

@@ -21,6 +21,8 @@ KNOWN = [
 def test_known_answers(backend):
     counters, keys, answers = (np.array(column, np.uint32) for column in zip(*KNOWN, strict=True))
     assert_same_bits(gk.random.philox4x32(counters, keys), answers)
+    # The NumPy backend takes a few counters one by one, and more as arrays.
+    assert_same_bits(gk.random.philox4x32(*(np.tile(x, (9, 1)) for x in (counters, keys))), np.tile(answers, (9, 1)))
     assert host(gk.random.philox4x32(*KNOWN[2][:2])).tolist() == KNOWN[2][2]
     crossed = gk.random.philox4x32(counters[:, None], keys)
     assert_same_bits(crossed[[0, 1, 2], [0, 1, 2]], answers)

@@ -16,6 +16,8 @@ from .formats import convert, convert_result
 from .laws import sample
 
 _LAWS = named_floats.LAWS | named_counts.LAWS
+# So many rows make it worth a pass for each step of their shuffles.
+_ROWS_SIDE_BY_SIDE = 256
 
 
 @reference
@@ -57,6 +59,19 @@ def _sorted_with_places(keys: np.ndarray, largest: int) -> tuple[np.ndarray, np.
     return joined >> place_bits, joined & (1 << place_bits) - 1
 
 
+def _swap_side_by_side(out: np.ndarray) -> None:
+    """`out` has the targets of whole decks, counted within each, and gets their cards."""
+    rows, cards = out.shape
+    for batch in slices(rows, max(CHUNK // cards, _ROWS_SIDE_BY_SIDE)):
+        decks = np.arange(out[batch].size).reshape(-1, cards)
+        flat, targets = decks.reshape(-1), (out[batch] + decks[:, :1]).T
+        for step in range(cards - 1):
+            taken = flat[targets[step]]
+            flat[targets[step]] = decks[:, step]
+            decks[:, step] = taken
+        out[batch] = decks + batch.start * cards
+
+
 @reference
 def shuffle_decks(out: np.ndarray, cards: int, stream: Stream) -> None:
     """Each row of `out` gets the first cards of its own shuffled deck, as shuffle.cu explains.
@@ -65,6 +80,9 @@ def shuffle_decks(out: np.ndarray, cards: int, stream: Stream) -> None:
     """
     rows, draws = out.shape
     sample(out, Law("Integers", (np.arange(draws), cards), INT64, FLOAT32), stream, 0)
+    if rows >= _ROWS_SIDE_BY_SIDE:
+        _swap_side_by_side(out)
+        return
     if rows > 1:
         out += np.arange(rows)[:, None] * cards
     targets, steps = _sorted_with_places(out.reshape(-1), rows * cards)

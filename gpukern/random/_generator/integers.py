@@ -42,8 +42,8 @@ def integers(source: Source, low: Any, high: Any, size: Any, dtype: Any, endpoin
     has_array = any(type(bound) not in (int, Listed) for bound in (low, high))
     if has_array and _can_stay(low, result) and _can_stay(high, result):
         return _draw(source, "Integers" if excluded else "ClosedIntegers", low, high, shape, result)
-    bounds = _closed_bounds(low, high, excluded, result)
-    drawn = between(source.on_host() if is_scalar else source, *bounds, shape, UINT8 if result == BOOL else result)
+    least, last = _closed_bounds(low, high, excluded, result)
+    drawn = between(source.on_host() if is_scalar else source, least, last, shape, UINT8 if result == BOOL else result)
     if result == BOOL:
         drawn = drawn.view(BOOL) if isinstance(drawn, np.ndarray) else drawn != 0
     if is_scalar:

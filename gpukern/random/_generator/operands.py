@@ -23,7 +23,8 @@ class Source(NamedTuple):
     device: Backend | None
 
     def draw(self, op: Op, arrays: dict[str, Any], static: dict[str, Any], stream: str, **call: Any) -> Array:
-        return apply(op, arrays, static, rng=self.rng, stream=(stream,), **{"device": self.device} | call)[0]
+        call.setdefault("device", self.device)
+        return apply(op, arrays, static, rng=self.rng, stream=(stream,), **call)[0]
 
     def on_host(self) -> "Source":
         return Source(self.rng, HOST)
@@ -39,7 +40,7 @@ def shape_of(size: Any) -> Shape | None:
         return None
     if type(size) is int:
         return arguments.shape_of("size", size)
-    is_sequence = isinstance(size, Iterable) and getattr(size, "ndim", 1)
+    is_sequence = isinstance(size, Iterable) and getattr(size, "ndim", None) != 0
     return arguments.shape_of("size", tuple(map(read_if_scalar, size)) if is_sequence else read_if_scalar(size))
 
 
