@@ -1,12 +1,15 @@
 """What the emulator cannot show: the runtime file, streams, graphs and 64-bit sizes."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import gpukern as gk
 from gpukern.backends.plans import sources
 from tests.calls import ROWWISE, VECTOR, arrays_of, positive
-from tests.support import BFLOAT16, assert_same_bits, reference
+from tests.support import BFLOAT16, ROOT, assert_same_bits, reference
 
 pytestmark = pytest.mark.gpu
 HUGE = 2**32 + 1003
@@ -18,6 +21,13 @@ def cp():
 
     yield cupy
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+def test_threads_that_start_together_all_find_the_gpu():
+    script = "import gpukern, concurrent.futures as f\n"
+    script += "print(*f.ThreadPoolExecutor(6).map(lambda _: gpukern.backend(), range(6)))"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.split() == ["cuda"] * 6, done.stderr
 
 
 def test_the_gpu_is_the_default_and_arrays_stay_where_they_are(cp):

@@ -21,6 +21,8 @@ from ..plans.tuning import GPU
 
 # A kernel's arguments may take 4 KiB, and nearly 32 KiB with a driver and a compiler from this version on.
 _LONG_ARGUMENTS_FROM = (12, 1)
+# While one thread loads NVRTC's libraries, another may compile and find some of them missing.
+_FIRST_COMPILATION = threading.Lock()
 
 
 @functools.cache
@@ -41,7 +43,8 @@ def why_unusable() -> str | None:
     try:
         cupy.cuda.runtime.getDeviceCount()
         # A device says nothing about whether NVRTC is installed.
-        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
+        with _FIRST_COMPILATION:
+            cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
     except Exception as error:
         return f"CuPy has no usable GPU ({error})"
     return None
