@@ -97,6 +97,11 @@ def is_under_vmap(tensor: Any) -> bool:
     return sys.modules["torch._C"]._functorch.is_batchedtensor(tensor)
 
 
+def subclass_disabler() -> Any:
+    """The context in which a subclass's `__torch_function__` calls the plain function, as PyTorch's manual shows."""
+    return sys.modules["torch._C"].DisableTorchFunctionSubclass
+
+
 # --- Autograd
 
 

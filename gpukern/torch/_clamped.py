@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from .._core.torch_private import torch_is_recording, version_of
+from .._core.torch_private import subclass_disabler, torch_is_recording, version_of
 
+_AsPlainTensors = subclass_disabler()
 # What each function is a logarithm of.
 _LOGARITHMS = {"log": "x", "log2": "x", "log10": "x", "xlogy": "x", "log1p": "1 + x", "logit": "x / (1 - x)"}
 # These move values or change their dtype, so the twins follow.
@@ -42,14 +43,15 @@ class ClampedDraws(torch.Tensor):  # type: ignore[misc]
         cls, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), options: dict[str, Any] | None = None
     ) -> Any:
         name, options = _NAMES.get(function, ""), options or {}
-        place = 1 if name == "xlogy" or (name == "mul" and args and not isinstance(args[0], cls)) else 0
+        # The draws are the first argument, but for y in xlogy(x, y), and for a product that starts with something else.
+        are_second = name == "xlogy" or (name == "mul" and args and not isinstance(args[0], cls))
+        place = 1 if are_second else 0
         draws: Any = args[place] if name and place < len(args) and "out" not in options else None
 
         def of(twin: Any) -> Any:
             return function(*args[:place], twin, *args[place + 1 :], **options)
 
-        # This is how PyTorch's manual has a subclass call the plain function.
-        with torch._C.DisableTorchFunctionSubclass():
+        with _AsPlainTensors():
             twins = twins_of(draws)
             if _LOGARITHMS.get(name) in twins:
                 return of(twins[_LOGARITHMS[name]])
