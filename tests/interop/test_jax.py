@@ -3,17 +3,18 @@
 import numpy as np
 import pytest
 
+pytest.importorskip("jax")
 pytest.importorskip("torch")
 
+import jax
 import torch
 
 import gpukern as gk
 from gpukern._interop.jax import to_host
-from tests.interop.frameworks import CASES, LEAVES, X, arrays_of, expected, import_jax
+from tests.interop.frameworks import CASES, LEAVES, X, arrays_of, expected
 from tests.support import BFLOAT16, assert_same_bits
 
 pytestmark = pytest.mark.frameworks
-jax = import_jax()
 
 
 def put(array):
