@@ -109,6 +109,12 @@ def _swizzled(x: Any, **options: Any) -> Any:
     return blocks.codes, blocks.swizzled_scales(), rounding.dequantize_blocks(blocks)
 
 
+def _add_lists(*arrays: Any, **options: Any) -> Any:
+    """Each has its x and its update. The first is a shard, and the second is one that is cut along both axes."""
+    shards = {"offset": [FAR, (3, 5), 0], "full_shape": [None, (40, 101), None]}
+    return rounding.stochastic_add(arrays[::2], arrays[1::2], -0.01, beta=0.999, **shards, **options)
+
+
 def _adamw(*arrays: Any, **options: Any) -> Any:
     """Two steps for a shard and for a whole. Each has its weights, its gradient, m and v."""
     params, grads, m, v = (arrays[i::4] for i in range(4))
@@ -202,6 +208,10 @@ _X, _SIGNED, _MATRIX = values(1001), signed(1001), signed(24, 128, octaves=12)
 _SIGNS = (1, 1, -1, 1, -1, -1, -1, 1, 1, -1, 1, 1, 1, -1, 1, -1)
 # It has more than the 8,192 values that a block steps at once, and gradients too small for the quick square root.
 _LONG = signed(33, 256, dtype=BFLOAT16), signed(33, 256, dtype=BFLOAT16, octaves=90)
+_ADDED = (
+    *(_SIGNED, _X, signed(24, 70, dtype=BFLOAT16), values(24, 70, dtype=BFLOAT16)),
+    *(signed(16_500, dtype=BFLOAT16), values(16_500, dtype=BFLOAT16)),
+)
 _TRAINED = (
     *(_SIGNED, _X, np.zeros(1001, np.float32), np.zeros(1001, BFLOAT16)),
     *(*_LONG, np.zeros((33, 256), BFLOAT16), np.zeros((33, 256), BFLOAT16)),
@@ -422,6 +432,7 @@ EXAMPLES = [
         seeded=True,
     ),
     # The optimizer
+    Example("add lists", _add_lists, *_ADDED, keyed=True),
     Example("adamw_step floats", _adamw, *_TRAINED, keyed=True, needs="writes"),
     Example("adamw_step mxfp8", _adamw_mxfp8, *_TRAINED_MXFP8, keyed=True, needs="writes"),
     # Calibration

@@ -97,6 +97,17 @@ class Trained(NamedTuple):
     exp_avg_sq_scales: Array | None = None
 
 
+class Addition(NamedTuple):
+    """One entry of `add_lists`: out = beta * x + alpha * update. With no x, out is the update alone, rounded."""
+
+    out: Array
+    x: Array | None
+    update: Array
+    # Its noise takes this slot of the stream, and the next.
+    slot: int
+    origin: Origin
+
+
 class Tables(NamedTuple):
     """Rows of weights, prepared for draws as categorical.cu describes. Any backend can draw from another's."""
 

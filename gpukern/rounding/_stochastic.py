@@ -1,6 +1,6 @@
 """Stochastic rounding to narrow floats and integers."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 from .._core import arguments
@@ -14,13 +14,14 @@ from .._core.shards import Offset
 from .._core.splits import Elementwise
 from .._interop import apply, traceable
 from ..backends.interface import Array, Computer, Origin, Stream
+from ._lists import NARROW as NARROW
+from ._lists import add_lists, check_factors, is_list_of_arrays
 
 _TARGETS = DTypeSet(
     "float32, bfloat16, float16, float8_e4m3fn, float8_e5m2 or an 8-, 16- or 32-bit integer type",
     *(FLOAT32, BFLOAT16, FLOAT16, E4M3, E5M2),
     *(dtype for dtype in INTEGERS if dtype.itemsize < 8),
 )
-NARROW = DTypeSet("float16, bfloat16 or float32", FLOAT16, BFLOAT16, FLOAT32)
 
 
 def _check_round(backend: Computer, args: Args) -> None:
@@ -87,12 +88,6 @@ def _infer_add(args: Args) -> list[Spec]:
     return [Spec(args.x.shape, args.x.dtype)]
 
 
-def _check_factors(args: Args, inputs: dict[str, Any]) -> None:
-    for name in ("alpha", "beta") if args.check else ():
-        if type(inputs[name]) is float and not math.isfinite(inputs[name]):
-            raise ValueError(f"{name} must be finite, got {inputs[name]}")
-
-
 def _run_add(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     backend.stochastic_add(results[0], args.x, args.update, args.alpha, args.beta, stream, origin)
 
@@ -103,7 +98,7 @@ STOCHASTIC_ADD = Op(
     infer=_infer_add,
     run=_run_add,
     split=Elementwise("x", "update"),
-    check_numbers=_check_factors,
+    check_numbers=check_factors,
 )
 
 
@@ -115,8 +110,8 @@ def stochastic_add(
     *,
     beta: Any = 1.0,
     rng: Rng = None,
-    offset: Offset = 0,
-    full_shape: Size | None = None,
+    offset: Offset | Sequence[Offset] = 0,
+    full_shape: Size | Sequence[Size | None] | None = None,
     out: Array | None = None,
     check: bool = True,
 ) -> Array:
@@ -131,7 +126,18 @@ def stochastic_add(
     ...     _ = gk.rounding.stochastic_add(w, g, -1e-4, rng=gk.Key(0, step), out=w)
     >>> round(float(w.mean(dtype=float)), 3)
     0.95
+
+    If x is a list of arrays, so are `update`, `out` and the result, and any `offset` or `full_shape` has an entry for
+    each. Shapes and dtypes may differ along the list, and each update has the shape of its x. The call takes one key
+    and a few launches, and an array's place in the list gives it noise of its own.
+
+    >>> weights, grads = ([np.ones(10_000, "bfloat16") for _ in range(2)] for _ in range(2))
+    >>> _ = gk.rounding.stochastic_add(weights, grads, -1e-3, rng=0, out=weights)
+    >>> [round(float(w.mean(dtype=float)), 3) for w in weights], bool((weights[0] == weights[1]).all())
+    ([0.999, 0.999], False)
     """
+    if is_list_of_arrays(x):
+        return add_lists(x, update, {"alpha": alpha, "beta": beta}, rng, offset, full_shape, out, check)
     arrays = {"x": x, "update": update, "alpha": alpha, "beta": beta}
     return apply(
         STOCHASTIC_ADD,

@@ -31,6 +31,8 @@ constexpr int CHECK_RUN = ON_CPU ? 128 : 8;
 
 // Values that a thread rounds at once. One Philox call serves 8, and a CPU's vectors hold many calls.
 constexpr int ROUNDING_RUN = ON_CPU ? 128 : 8;
+// The runs that a block of add_lists takes before it looks for its next array: 16,384 values on either device.
+constexpr int LIST_CHUNK_RUNS = ON_CPU ? 128 : 2048;
 // Values of a line that a thread of a block format takes at once. A strip holds whole Hadamard rotations.
 constexpr int BLOCKS_STRIP = ON_CPU ? 128 : 16;
 // Two strips share the cost of a scale, and leave registers for several blocks on a multiprocessor.

@@ -3,6 +3,7 @@
 # Importing a module adds its functions to the backend.
 from . import (  # noqa: F401
     adamw,
+    add_lists,
     blocks,
     categorical,
     checks,

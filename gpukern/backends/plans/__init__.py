@@ -3,6 +3,7 @@
 # Importing a module adds its plans to every device.
 from . import (  # noqa: F401
     adamw,
+    add_lists,
     blocks,
     boosting,
     calibration,
