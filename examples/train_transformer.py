@@ -1,9 +1,13 @@
 """Trains a small transformer on Python's reference manual, with low-precision optimizers or NVFP4 matrix products."""
 
 import argparse
+import functools
+import gc
 import itertools
 import json
+import multiprocessing
 import platform
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -29,12 +33,20 @@ OPTIMIZERS: dict[str, tuple[Any, Callable[..., Any]]] = {
         lambda params, lr, seed: gk.torch.AdamW(params, lr, state_dtype="mxfp8", seed=seed),
     ),
 }
+# Optimizers that gpukern has no kernel for, with their learning rates, and the ways to keep their weights.
+OTHER_RATES = {"Muon": (2e-4, 2e-3), "SGD": (3e-3, 3e-2)}
+WEIGHTS = ("float32", "bfloat16, nearest", "bfloat16, StochasticRounding")
 # Whether gradients are rounded stochastically, and whether the weight gradient's operands are rotated.
 RECIPES = {
     "NVFP4, nearest": (False, False),
     "NVFP4, rotation": (False, True),
     "NVFP4, stochastic gradients": (True, False),
     "NVFP4, both": (True, True),
+}
+# The learning rate and the method of each row.
+TABLES = {
+    "adamw": [*itertools.product(RATES, OPTIMIZERS), *itertools.product([NVFP4_RATE], RECIPES)],
+    "others": [(rate, f"{name}, {way}") for name, rates in OTHER_RATES.items() for rate in rates for way in WEIGHTS],
 }
 Product = Callable[[Any, Any], Any]
 
@@ -69,13 +81,13 @@ def nvfp4_product(recipe: str, seed: int) -> Product:
 class Transformer(nn.Module):  # type: ignore[misc]
     """It computes in float32, whatever its weights' dtype. `product` serves the matrices inside the layers."""
 
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: Product, width: int, layers: int) -> None:
         super().__init__()
         self.product = product
-        self.tokens, self.places, self.head = (self.matrix(n, WIDTH) for n in (VOCABULARY, CONTEXT, VOCABULARY))
-        shapes = (3 * WIDTH, WIDTH), (WIDTH, WIDTH), (4 * WIDTH, WIDTH), (WIDTH, 4 * WIDTH)
-        self.layers = nn.ModuleList(nn.ParameterList(self.matrix(*shape) for shape in shapes) for _ in range(LAYERS))
-        self.gains = nn.ParameterList(torch.ones(WIDTH) for _ in range(2 * LAYERS + 1))
+        self.tokens, self.places, self.head = (self.matrix(n, width) for n in (VOCABULARY, CONTEXT, VOCABULARY))
+        shapes = (3 * width, width), (width, width), (4 * width, width), (width, 4 * width)
+        self.layers = nn.ModuleList(nn.ParameterList(self.matrix(*shape) for shape in shapes) for _ in range(layers))
+        self.gains = nn.ParameterList(torch.ones(width) for _ in range(2 * layers + 1))
 
     @staticmethod
     def matrix(rows: int, columns: int) -> Any:
@@ -85,7 +97,7 @@ class Transformer(nn.Module):  # type: ignore[misc]
         gains = iter(self.gains)
 
         def normalized(x: Any) -> Any:
-            return functional.layer_norm(x, (WIDTH,), next(gains).float())
+            return functional.layer_norm(x, x.shape[-1:], next(gains).float())
 
         x = (functional.embedding(tokens, self.tokens.float()) + self.places.float()).flatten(0, 1)
         for layer in self.layers:
@@ -97,6 +109,7 @@ class Transformer(nn.Module):  # type: ignore[misc]
         return functional.linear(normalized(x), self.head.float())
 
 
+@functools.cache
 def texts() -> tuple[Any, Any]:
     """Training and held-out characters. Topics repeat one another, so each paragraph is taken once."""
     paragraphs = list(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))
@@ -107,36 +120,110 @@ def texts() -> tuple[Any, Any]:
 
 
 def loss_on(model: Any, text: Any, starts: Any) -> Any:
-    windows = text[starts[:, None] + torch.arange(CONTEXT + 1)]
+    windows = text[starts[:, None] + torch.arange(CONTEXT + 1, device=text.device)]
     return functional.cross_entropy(model(windows[:, :-1]), windows[:, 1:].flatten())
 
 
-def train(method: str, rate: float, seed: int, steps: int) -> dict[str, Any]:
-    """For one seed, every method has the same first weights and batches."""
+def set_up(method: str, rate: float, seed: int, device: str, width: int, layers: int) -> tuple[Any, list[Any]]:
+    """The model and its optimizers. For one seed, every method has the same first weights."""
     torch.manual_seed(seed)
-    dtype, make_optimizer = OPTIMIZERS.get(method, OPTIMIZERS["float32"])
-    model = Transformer(nvfp4_product(method, seed) if method in RECIPES else functional.linear).bfloat16().to(dtype)
-    params, (training, held_out) = list(model.parameters()), texts()
-    optimizer = make_optimizer(params, rate, seed)
-    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 0.05, total_iters=20)
+    product = nvfp4_product(method, seed) if method in RECIPES else functional.linear
+    model = Transformer(product, width, layers).bfloat16().to(device)
+    name, _, weights = method.partition(", ")
+    if name not in OTHER_RATES:
+        dtype, make_optimizer = OPTIMIZERS.get(method, OPTIMIZERS["float32"])
+        return model, [make_optimizer(list(model.to(dtype).parameters()), rate, seed)]
+    if weights == "float32":
+        model.float()
+    if name == "SGD":
+        optimizers = [torch.optim.SGD(model.parameters(), rate, momentum=0.9)]
+    else:
+        # Muon is for the matrices inside the layers.
+        optimizers = [
+            torch.optim.Muon(model.layers.parameters(), rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW([model.tokens, model.places, model.head, *model.gains], rate),
+        ]
+    if weights.endswith("StochasticRounding"):
+        optimizers = [gk.torch.StochasticRounding(optimizer, seed=seed) for optimizer in optimizers]
+    return model, optimizers
+
+
+def train(method: str, rate: float, seed: int, steps: int, device: str = "cpu") -> dict[str, Any]:
+    """For one seed, every method has the same batches."""
+    model, optimizers = set_up(method, rate, seed, device, WIDTH, LAYERS)
+    training, held_out = (text.to(device) for text in texts())
+    batches = torch.stack([torch.randint(len(training) - CONTEXT, (BATCH,)) for _ in range(steps)]).to(device)
+    held_out_starts = torch.arange(128, device=device) * (len(held_out) // 129)
+    schedulers = [torch.optim.lr_scheduler.LinearLR(optimizer, 0.05, total_iters=20) for optimizer in optimizers]
     losses = []
-    for step in range(1, steps + 1):
-        optimizer.zero_grad()
-        loss_on(model, training, torch.randint(len(training) - CONTEXT, (BATCH,))).backward()
-        optimizer.step()
-        scheduler.step()
+    for step, starts in enumerate(batches, 1):
+        model.zero_grad()
+        loss_on(model, training, starts).backward()
+        for optimizer, scheduler in zip(optimizers, schedulers, strict=True):
+            optimizer.step()
+            scheduler.step()
         if step % (steps // MEASUREMENTS) == 0:
             with torch.no_grad():
-                losses.append(round(loss_on(model, held_out, torch.arange(128) * (len(held_out) // 129)).item(), 4))
-    kept = [tensor for p in params for tensor in (p, p.grad, *optimizer.state[p].values())]
+                losses.append(round(loss_on(model, held_out, held_out_starts).item(), 4))
+    params = list(model.parameters())
+    states = [value for optimizer in optimizers for state in optimizer.state.values() for value in state.values()]
+    kept = [*params, *(p.grad for p in params), *filter(torch.is_tensor, states)]
     bytes_each = sum(tensor.nbytes for tensor in kept) / sum(p.numel() for p in params)
     return {"method": method, "rate": rate, "seed": seed, "losses": losses, "bytes": round(bytes_each, 3)}
+
+
+def peak_memory(method: str, device: str, width: int = 1024, layers: int = 8) -> dict[str, Any]:
+    """The most that a GPU holds during the optimizers' second step, in bytes a parameter, for a larger model."""
+    # cuBLAS keeps a workspace from its first call on, which is not counted.
+    train(method, 1e-3, 0, MEASUREMENTS, device)
+    gc.collect()
+    before = torch.cuda.memory_allocated(device)
+    with torch.device(device):
+        model, optimizers = set_up(method, 1e-3, 0, device, width, layers)
+    params = list(model.parameters())
+    for param in params:
+        param.grad = torch.randn_like(param)
+    for _ in range(2):
+        torch.cuda.reset_peak_memory_stats(device)
+        for optimizer in optimizers:
+            optimizer.step()
+    count, gpu = sum(p.numel() for p in params), torch.cuda.get_device_name(device)
+    peak = round((torch.cuda.max_memory_allocated(device) - before) / count, 3)
+    return {"method": method, "parameters": count, "peak": peak, "gpu": gpu}
+
+
+def work(job: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    torch.set_num_threads(1)
+    return job()
+
+
+def missing_jobs(record: dict[str, Any]) -> list[Callable[[], dict[str, Any]]]:
+    rows, device = TABLES[record["table"]], record["device"]
+    done = {(run["method"], run["rate"], run["seed"]) for run in record["runs"]}
+    runs = [(method, rate, seed) for seed in range(SEEDS) for rate, method in rows]
+    jobs = [functools.partial(train, *run, record["steps"], device) for run in runs if run not in done]
+    unmeasured = {method for _, method in rows} - {own["method"] for own in record["memory"]}
+    peaks = [functools.partial(peak_memory, method, device) for method in sorted(unmeasured) if device != "cpu"]
+    return [*peaks, *jobs]
+
+
+def report(record: dict[str, Any]) -> None:
+    print(f"{'':38}{'rate':>8}{'held-out loss':>18}{'bytes a parameter':>20}{'at the peak':>14}")
+    peaks = {own["method"]: f"{own['peak']:14.2f}" for own in record["memory"]}
+    for rate, method in TABLES[record["table"]]:
+        runs = [run for run in record["runs"] if (run["method"], run["rate"]) == (method, rate)]
+        last = np.array([run["losses"][-1] for run in runs])
+        loss = f"{last.mean():9.3f} +- {last.std(ddof=1):.3f}"
+        print(f"{method:38}{rate:8g}{loss}{runs[0]['bytes']:20.2f}{peaks.get(method, '')}")
+    print(f"Losses are the mean +- deviation of {SEEDS} seeds.")
 
 
 def plot(record: dict[str, Any], path: Path) -> None:
     import matplotlib.pyplot as plt
 
     panels = [(rate, list(OPTIMIZERS)) for rate in RATES] + [(NVFP4_RATE, ["float32", *RECIPES])]
+    if record["table"] == "others":
+        panels = [(rate, [f"{name}, {way}" for way in WEIGHTS]) for name in OTHER_RATES for rate in OTHER_RATES[name]]
     figure, all_axes = plt.subplots(2, 2, figsize=(11, 7.5), layout="constrained")
     steps = record["steps"] // MEASUREMENTS * np.arange(1, MEASUREMENTS + 1)
     for axes, (rate, methods) in zip(all_axes.flat, panels, strict=True):
@@ -152,22 +239,24 @@ def plot(record: dict[str, Any], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("record", type=Path, help="a JSON file for the results; runs that it already has are kept")
+    parser.add_argument("--table", choices=TABLES, default="adamw", help="for a new record; others is Muon and SGD")
+    parser.add_argument("--device", default="cpu", help="for a new record; cuda also measures peak memory")
     parser.add_argument("--steps", type=int, default=600, help="for a new record")
+    parser.add_argument("--jobs", type=int, default=1, help="the processes that train at once")
     parser.add_argument("--plot", type=Path, help="where to save a picture")
     options = parser.parse_args()
 
-    record = {"python": platform.python_version(), "torch": torch.__version__, "steps": options.steps, "runs": []}
+    record: dict[str, Any] = {"python": platform.python_version(), "torch": torch.__version__}
+    record |= {"table": options.table, "device": options.device, "steps": options.steps, "memory": [], "runs": []}
     if options.record.exists():
         record = json.loads(options.record.read_text())
-    print(f"{'':30}{'rate':>8}{'held-out loss':>18}{'bytes a parameter':>20}   (mean +- deviation of {SEEDS} seeds)")
-    for rate, method in [*itertools.product(RATES, OPTIMIZERS), *itertools.product([NVFP4_RATE], RECIPES)]:
-        runs = [run for run in record["runs"] if (run["method"], run["rate"]) == (method, rate)]
-        for seed in range(len(runs), SEEDS):
-            runs.append(train(method, rate, seed, record["steps"]))
-            record["runs"].append(runs[-1])
-            options.record.write_text(json.dumps(record).replace('{"method"', '\n{"method"') + "\n")
-        last = np.array([run["losses"][-1] for run in runs])
-        print(f"{method:30}{rate:8g}{last.mean():9.3f} +- {last.std(ddof=1):.3f}{runs[0]['bytes']:20.2f}", flush=True)
+    if jobs := missing_jobs(record):
+        with multiprocessing.Pool(options.jobs) as pool:
+            for done, result in enumerate(pool.imap_unordered(work, jobs), 1):
+                record["memory" if "peak" in result else "runs"].append(result)
+                options.record.write_text(json.dumps(record).replace('{"method"', '\n{"method"') + "\n")
+                print(f"{done} of {len(jobs)}: {result['method']}", file=sys.stderr)
+    report(record)
     if options.plot:
         plot(record, options.plot)
 

@@ -1,4 +1,4 @@
-"""A step of AdamW on bfloat16 tensors, which are cut from one flat tensor."""
+"""The optimizers and `stochastic_add` on lists of bfloat16 tensors, which are cut from one flat tensor."""
 
 import functools
 import itertools
@@ -69,6 +69,33 @@ def _torchao(params: list[Any]) -> Any:
     return _AdamW(params, bf16_stochastic_round=True)
 
 
+def _adding(add: Callable[[list[Any], list[Any]], Any], sizes: Sequence[int]) -> Function:
+    def prepare(flat: Any, updates: Any, *_: Any) -> Step:
+        return functools.partial(add, _cut(flat, sizes), _cut(updates, sizes))
+
+    return _Training(prepare)
+
+
+def _rounded_sgd(params: list[Any]) -> Any:
+    return gk.torch.StochasticRounding(torch.optim.SGD(params, momentum=0.9))
+
+
+def _any_optimizer(inputs: Callable[[int], tuple[Any, ...]], gpu: bool) -> Iterator[Row]:
+    """The peers round to nearest, which is less work."""
+    models = {"400 x 4,608 bfloat16": [4608] * 400} | ({"a 1B model in bfloat16": _BILLION} if gpu else {})
+    for model, sizes in models.items():
+        ours = _adding(lambda x, update: gk.rounding.stochastic_add(x, update, -1e-3, rng=KEY, out=x), sizes)
+        peers = {"PyTorch foreach, nearest": _adding(functools.partial(torch._foreach_add_, alpha=-1e-3), sizes)}
+        targets = {"native": {"PyTorch foreach, nearest": 1 / 4, "fastest": 0}}
+        name = f"stochastic_add on lists, {model}"
+        yield Row(name, sum(sizes), inputs, ours, peers, 6, targets, tenfold=not gpu, on_tensors=True)
+    model, sizes = ("a 1B model in bfloat16", _BILLION) if gpu else ("4 x 2^22 bfloat16", [2**22] * 4)
+    peers = {"PyTorch, nearest": _optimizer(functools.partial(torch.optim.SGD, momentum=0.9), sizes)}
+    name, ours = f"StochasticRounding(SGD).step, {model}", _optimizer(_rounded_sgd, sizes)
+    targets = {"native": {"fastest": 0}, "numpy": {"eager PyTorch": 0}}
+    yield Row(name, sum(sizes), inputs, ours, peers, 10, targets, exact=False, tenfold=not gpu, on_tensors=True)
+
+
 def optimizer(machine: Cpu) -> Iterator[Row]:
     gpu = machine.name == "cuda"
     kinds: dict[str, Function] = {
@@ -86,6 +113,7 @@ def optimizer(machine: Cpu) -> Iterator[Row]:
         options = {"tenfold": not gpu, "on_tensors": name.startswith("AdamW")}
         return Row(name, sum(sizes), inputs, ours, peers, item_bytes, targets, **options)
 
+    yield from _any_optimizer(inputs, gpu)
     with_mxfp8 = functools.partial(gk.torch.AdamW, state_dtype="mxfp8")
     if gpu:
         model, targets = "a 1B model in bfloat16", {"cuda": {"copy": 0.9, "PyTorch fused, nearest": 1}}

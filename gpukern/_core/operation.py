@@ -45,6 +45,8 @@ class Input(NamedTuple):
     strided: bool = False
     # What an error calls it, if not its name.
     label: str = ""
+    # The name of a list that the operation writes. An entry of this list may be that one's at the same place.
+    may_be: str = ""
 
 
 ARRAY, OPERAND = Input(), Input(number=float, broadcasts=True)

@@ -188,6 +188,19 @@ def is_from_state_dict(mapping: object) -> bool:
     return hasattr(mapping, "_metadata")
 
 
+# --- Optimizers
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def load_hooks(optimizer: Any) -> tuple[list[Any], list[Any]]:
+    """Those that its `load_state_dict` is to call first, and last."""
+    before, after = optimizer._optimizer_load_state_dict_pre_hooks, optimizer._optimizer_load_state_dict_post_hooks
+    return list(before.values()), list(after.values())
+
+
 # --- Kernels
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.operation import Op
 from .._core.shapes import extent, is_contiguous
 from .kinds import Layout
 from .signature import Argument
@@ -22,15 +23,15 @@ class OverlapCheck(NamedTuple):
     check: Callable[..., None]
 
 
-def overlap_check(arrays: Sequence[Argument], in_place: bool) -> OverlapCheck | None:
-    """With `in_place`, `out` may be an input itself. None if there is nothing to check."""
+def overlap_check(arrays: Sequence[Argument], op: Op) -> OverlapCheck | None:
+    """None if there is nothing to check."""
     arrays = [array for array in arrays if 0 not in array.layout.shape]
     outs = [array for array in arrays if array.name is None]
     inputs = [array for array in arrays if array.name is not None]
     if outs and inputs:
-        return OverlapCheck([outs[0], *inputs], _out_apart(outs[0], inputs, in_place))
+        return OverlapCheck([outs[0], *inputs], _out_apart(outs[0], inputs, op.in_place))
     if len(inputs) > 1 and any(array.is_written for array in inputs):
-        return OverlapCheck(inputs, _written_apart(inputs))
+        return OverlapCheck(inputs, _written_apart(inputs, op))
     return None
 
 
@@ -58,7 +59,7 @@ def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Cal
     return check
 
 
-def _written_apart(arrays: Sequence[Argument]) -> Callable[..., None]:
+def _written_apart(arrays: Sequence[Argument], op: Op) -> Callable[..., None]:
     """Arrays that are only read may share memory among themselves."""
     lows, highs = np.array(list(map(_extent, arrays))).T
     is_written = np.array([array.is_written for array in arrays])
@@ -80,11 +81,19 @@ def _written_apart(arrays: Sequence[Argument]) -> Callable[..., None]:
         for later in 1 + np.flatnonzero(starts_too_early):
             for earlier in np.flatnonzero(ends[:later] > starts[later]):
                 i, j = order[earlier], order[later]
+                if given[i] == given[j] and _may_be_one(arrays[i], arrays[j], op):
+                    continue
                 if (is_written[i] or is_written[j]) and _share(arrays[i], given[i], arrays[j], given[j]):
                     names = f"{arrays[i].label} and {arrays[j].label}"
                     raise ValueError(f"{names} share memory, which the call would write")
 
     return check
+
+
+def _may_be_one(a: Argument, b: Argument, op: Op) -> bool:
+    pairs = {(name, wanted.may_be) for name, wanted in op.inputs.items()}
+    is_allowed = (a.name, b.name) in pairs or (b.name, a.name) in pairs
+    return is_allowed and a.index == b.index and _are_alike(a.layout, b.layout)
 
 
 def _are_alike(a: Layout, b: Layout) -> bool:

@@ -27,7 +27,7 @@ class Prepared:
         )
         self.options = {**described.static, "check": described.check, "piece": described.piece, "found": None}
         self.check_numbers = described.op.check_numbers if described.numbers else None
-        self.overlap = overlap_check(described.located, described.op.in_place)
+        self.overlap = overlap_check(described.located, described.op)
         self._array_names = {array.name for array in described.arrays if array.name in described.op.inputs}
         # A result with no axes may be asked for as a NumPy scalar.
         self.scalar_results = [i for i, spec in enumerate(described.results) if spec.scalar and kind is NUMPY]

@@ -19,7 +19,7 @@ NARROW = DTypeSet("float16, bfloat16 or float32", FLOAT16, BFLOAT16, FLOAT32)
 # FIXES BITS: a rounding takes two slots of its stream, so the first array has the noise of a call on it alone.
 SLOTS_EACH = 2
 _WHOLE = (0, None)
-_SHARED = {"update": Input(FLOATS, many=True), "alpha": Input(number=float), "beta": Input(number=float)}
+_FACTORS = {"alpha": Input(number=float), "beta": Input(number=float)}
 
 
 def check_factors(args: Args, inputs: dict[str, Any]) -> None:
@@ -78,7 +78,7 @@ def _run_written(backend: Computer, results: list[Array], args: Args, stream: St
 
 ADD_LISTS = Op(
     "stochastic_add_lists",
-    {"x": Input(NARROW, many=True)} | _SHARED,
+    {"x": Input(NARROW, many=True), "update": Input(FLOATS, many=True), **_FACTORS},
     _infer_new,
     _run_new,
     uncut,
@@ -87,7 +87,12 @@ ADD_LISTS = Op(
 # An entry of x is None where it is the entry of `outs` itself.
 ADD_INTO_LIST = Op(
     "stochastic_add_into_list",
-    {"outs": Input(NARROW, many=True, label="out"), "x": Input(NARROW, optional=True, many=True)} | _SHARED,
+    {
+        "outs": Input(NARROW, many=True, label="out"),
+        "x": Input(NARROW, optional=True, many=True, may_be="outs"),
+        "update": Input(FLOATS, many=True, may_be="outs"),
+        **_FACTORS,
+    },
     _infer_written,
     _run_written,
     uncut,

@@ -29,6 +29,7 @@ from ._moments import (
     local,
     new_state,
     require_fit,
+    require_same_sizes,
 )
 from ._saved_moments import loaded_state, needs_conversion, require_kept_as_saved
 from ._step import OPTIMIZER_STEP, Members, Settings, call_for
@@ -303,10 +304,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _loaded(self, state_dict: dict[str, Any]) -> tuple[list[Group], dict[Any, State]]:
         """The groups with our options filled in, and the state by parameter."""
-        saved_sizes = [len(group["params"]) for group in state_dict["param_groups"]]
-        own_sizes = [len(group["params"]) for group in self.param_groups]
-        if saved_sizes != own_sizes:
-            raise ValueError(f"the state has groups of {saved_sizes} parameters, and this optimizer of {own_sizes}")
+        require_same_sizes(state_dict["param_groups"], self.param_groups)
         groups, states, place = [], {}, 0
         for own, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             group = {key: own[key] for key in self.defaults if key in own} | saved

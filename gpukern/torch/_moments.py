@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._core.torch_private import local_tensor as local
+from .._core.torch_private import local_tensor
+from .._interop.torch.wrapped_weights import unwrapped
 
 State = dict[str, Any]
 Group = dict[str, Any]
@@ -37,7 +38,12 @@ _BLOCK = 32
 _LEAST_MXFP8_VALUES = 4096
 
 
-def _placed_like(param: Any, own: Any, shape: tuple[int, ...]) -> Any:
+def local(tensor: Any) -> Any:
+    """The plain tensor that holds this rank's values: a DTensor's part, or what torchao's weights wrap."""
+    return unwrapped(local_tensor(tensor))
+
+
+def placed_like(param: Any, own: Any, shape: tuple[int, ...]) -> Any:
     if not isinstance(param, DTensor):
         return own
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -89,7 +95,7 @@ def _require_whole_blocks(name: str, param: Any) -> None:
 
 def _zeros(param: Any, dtype: Any, shape_of: Callable[[Any], tuple[int, ...]] = tuple) -> Any:
     own = torch.zeros(shape_of(local(param).shape), dtype=dtype, device=local(param).device)
-    return _placed_like(param, own, shape_of(param.shape))
+    return placed_like(param, own, shape_of(param.shape))
 
 
 def zero_state(name: str, param: Any, dtype: Any) -> State:
@@ -137,6 +143,12 @@ def require_fit(name: str, param: Any, state: State) -> None:
 def _holds_bytes(tensor: Any) -> bool:
     """Casting a whole state to a float dtype loses nothing of its codes."""
     return bool(tensor.dtype == torch.uint8 or (tensor.dtype in FLOATS and (tensor == tensor.to(torch.uint8)).all()))
+
+
+def require_same_sizes(saved: list[Group], own: list[Group]) -> None:
+    saved_sizes, own_sizes = ([len(group["params"]) for group in groups] for groups in (saved, own))
+    if saved_sizes != own_sizes:
+        raise ValueError(f"the state has groups of {saved_sizes} parameters, and this optimizer of {own_sizes}")
 
 
 def is_stored_as(dtypes: set[Any], state_dtype: str | None) -> bool:

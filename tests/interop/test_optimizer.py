@@ -343,33 +343,6 @@ def test_long_work_on_numpy_suggests_native_and_needs_no_large_temporary(monkeyp
     assert peak < param.nbytes
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_transformers_trainer_resumes_with_the_same_bits(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    config = transformers.LlamaConfig(
-        vocab_size=128, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
-    )
-    tokens = torch.randint(128, (8, 16), generator=torch.Generator().manual_seed(0))
-
-    def train(checkpoint):
-        torch.manual_seed(0)
-        model = transformers.LlamaForCausalLM(config).bfloat16()
-        options = transformers.TrainingArguments(tmp_path, max_steps=4, save_steps=2, use_cpu=True, disable_tqdm=True)
-        trainer = transformers.Trainer(
-            model,
-            options,
-            train_dataset=[{"input_ids": row, "labels": row} for row in tokens],
-            optimizer_cls_and_kwargs=(AdamW, {"lr": 1e-3, "state_dtype": "mxfp8"}),
-        )
-        before = model.lm_head.weight.clone()
-        trainer.train(checkpoint)
-        assert trainer.optimizer.state[model.lm_head.weight]["exp_avg_codes"].dtype == torch.uint8
-        assert not torch.equal(before, model.lm_head.weight)
-        return model.state_dict()
-
-    assert_equal(train(None), train(str(tmp_path / "checkpoint-2")))
-
-
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_saved_on_two_processes_and_resumed_on_one(tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

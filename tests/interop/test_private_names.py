@@ -137,6 +137,17 @@ def test_current_graph_task_id_and_the_frames_of_checkpointing(reentrant):
     assert recomputing == [False, True]
 
 
+def test_an_optimizers_hooks():
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    assert not torch_private.has_step_hooks(optimizer)
+    for register in (optimizer.register_step_pre_hook, optimizer.register_step_post_hook):
+        with register(print):
+            assert torch_private.has_step_hooks(optimizer)
+    optimizer.register_load_state_dict_pre_hook(print)
+    optimizer.register_load_state_dict_post_hook(repr)
+    assert torch_private.load_hooks(optimizer) == ([print], [repr])
+
+
 def test_metadata():
     state = torch.nn.Linear(1, 1).state_dict()
     assert torch_private.is_from_state_dict(state)

@@ -1,4 +1,4 @@
-"""Reduced runs of the training examples show what docs/training.md reports."""
+"""Reduced runs of the training examples show what docs/training-results.md reports."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The transformer example still runs, and docs/training.md reports its record."""
+"""The transformer example still runs, and docs/training-results.md reports its record."""
 
 import re
 import sys
@@ -19,7 +19,7 @@ def test_the_page_has_the_figures_of_the_record(monkeypatch, capsys):
     monkeypatch.setattr(train_transformer, "train", lambda *run: pytest.fail(f"the record lacks {run}"))
     monkeypatch.setattr(sys, "argv", ["", str(ROOT / "docs/train_transformer.json")])
     train_transformer.main()
-    page = (ROOT / "docs/training.md").read_text()
+    page = (ROOT / "docs/training-results.md").read_text()
     printed = re.findall(r"^(.+?) +\S+ +(\S+) \+- (\S+) ", capsys.readouterr().out.partition("\n")[2], re.MULTILINE)
     assert len(printed) == 16
     for method, mean, deviation in printed:

@@ -16,6 +16,7 @@ from . import operators
 from .gradients import needs_gradient, with_gradient
 from .memory import TENSORS, NoMemory, spec_of
 from .operators import require_readable, require_replayable, require_writable
+from .wrapped_weights import run_unwrapped
 
 __all__ = [
     "LIBRARY",
@@ -47,7 +48,7 @@ def apply(call: Call, differentiable: bool = False) -> list[Any]:
     is_watched = torch_is_watching() and (not isinstance(call.out, np.ndarray) or torch_is_recording())
     if not (has_gradient or is_watched):
         try:
-            return execute(call)
+            return run_unwrapped(execute, call)
         except NoMemory:
             pass
     tensors = arrays_in(call, torch.Tensor)
