@@ -215,7 +215,7 @@ def report(record: dict[str, Any]) -> None:
         last = np.array([run["losses"][-1] for run in runs])
         loss = f"{last.mean():9.3f} +- {last.std(ddof=1):.3f}"
         print(f"{method:38}{rate:8g}{loss}{runs[0]['bytes']:20.2f}{peaks.get(method, '')}")
-    print(f"Losses are the mean +- deviation of {SEEDS} seeds.")
+    print(f"Losses are the mean and standard deviation of {SEEDS} seeds.")
 
 
 def plot(record: dict[str, Any], path: Path) -> None:

@@ -11,13 +11,15 @@ from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar
 from .._core.shards import Offset, origin_of, piece_of
-from .._core.splits import uncut
-from .._interop import apply, is_array, local_shard, rng_for_shards
+from .._core.splits import Elementwise, uncut
+from .._core.tracing import jax_is_recording, torch_is_recording
+from .._interop import apply, can_write, is_array, local_shard, one_key, rng_for_shards, spec_of
 from ..backends.interface import Addition, Array, Computer, Origin, Stream
 
 NARROW = DTypeSet("float16, bfloat16 or float32", FLOAT16, BFLOAT16, FLOAT32)
 # FIXES BITS: a rounding takes two slots of its stream, so the first array has the noise of a call on it alone.
 SLOTS_EACH = 2
+_STREAM = ("stochastic_add",)
 _WHOLE = (0, None)
 _FACTORS = {"alpha": Input(number=float), "beta": Input(number=float)}
 
@@ -28,14 +30,17 @@ def check_factors(args: Args, inputs: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be finite, got {inputs[name]}")
 
 
-def _require_fit(args: Args, x: Sequence[Any]) -> None:
-    shards = dict(args.shards)
-    for place, (own, update) in enumerate(zip(x, args.update, strict=True)):
+def _require_shapes_fit(x: Sequence[Any], updates: Sequence[Any], shards: dict[int, tuple[Offset, Any]]) -> None:
+    for place, (own, update) in enumerate(zip(x, updates, strict=True)):
         if update.shape != own.shape:
             raise ValueError(f"update[{place}] must have the shape of x[{place}], {own.shape}, got {update.shape}")
         if place in shards:
             origin_of(*shards[place], own.shape, f"x[{place}]")
-    for name in ("alpha", "beta"):
+
+
+def _require_fit(args: Args, x: Sequence[Any]) -> None:
+    _require_shapes_fit(x, args.update, dict(args.shards))
+    for name in _FACTORS:
         require_scalar(name, getattr(args, name))
 
 
@@ -76,6 +81,25 @@ def _run_written(backend: Computer, results: list[Array], args: Args, stream: St
     _add(backend, args.outs, _sources(args), args, stream)
 
 
+def _infer_entry(args: Args) -> list[Spec]:
+    for name in _FACTORS:
+        require_scalar(name, getattr(args, name))
+    return [Spec(args.x.shape, args.x.dtype)]
+
+
+def _run_entry(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
+    addition = Addition(results[0], args.x, args.update, SLOTS_EACH * args.place, origin)
+    backend.add_lists([addition], args.alpha, args.beta, stream)
+
+
+ADD_ENTRY = Op(
+    "stochastic_add_entry",
+    {"x": Input(NARROW), "update": Input(FLOATS), **_FACTORS},
+    _infer_entry,
+    _run_entry,
+    Elementwise("x", "update"),
+    check_numbers=check_factors,
+)
 ADD_LISTS = Op(
     "stochastic_add_lists",
     {"x": Input(NARROW, many=True), "update": Input(FLOATS, many=True), **_FACTORS},
@@ -148,6 +172,37 @@ def _has_dtensors(arrays: Sequence[Any]) -> bool:
     return any(hasattr(kind, "placements") for kind in set(map(type, arrays)))
 
 
+def _suit_one_call(arrays: Sequence[Any]) -> bool:
+    """Whether each is plain memory. A list cannot be cut into pieces, mapped or differentiated as its arrays can."""
+    if torch_is_recording() or jax_is_recording():
+        return False
+    return all(can_write(own) and not getattr(own, "requires_grad", False) for own in arrays)
+
+
+def _add_one_by_one(
+    lists: dict[str, list[Any]], factors: dict[str, Any], shards: dict[int, tuple[Offset, Any]], rng: Rng, check: bool
+) -> list[Any]:
+    """With the bits of one call."""
+    x, updates = (
+        [spec_of(f"{name}[{place}]", array) for place, array in enumerate(own)] for name, own in lists.items()
+    )
+    _require_shapes_fit(x, updates, shards)
+    # A JAX key is an array, and holds no state.
+    key = rng if is_array(rng) else one_key(rng, lists["x"])
+    results = []
+    for place, (own, update) in enumerate(zip(lists["x"], lists["update"], strict=True)):
+        offset, full_shape = shards.get(place, _WHOLE)
+        options: dict[str, Any] = {
+            "stream": _STREAM,
+            "rng": key,
+            "offset": offset,
+            "full_shape": full_shape,
+            "check": check,
+        }
+        results += apply(ADD_ENTRY, {"x": own, "update": update, **factors}, {"place": place}, **options)
+    return results
+
+
 def add_lists(
     x: Sequence[Any],
     update: Any,
@@ -161,9 +216,10 @@ def add_lists(
     """`factors` has alpha and beta."""
     x, shards = list(x), _shards(offset, full_shape, len(x))
     lists = {"x": x, "update": _one_for_each("update", update, len(x))}
-    if out is None and _has_dtensors(x) and all(hasattr(own, "detach") for own in x):
-        # The results keep their placements this way.
-        out = x = [own.detach().clone() for own in x]
+    if out is None and not _suit_one_call(
+        [own for own in (*x, *lists["update"], *factors.values(), rng) if is_array(own)]
+    ):
+        return _add_one_by_one(lists, factors, shards, rng, check)
     if out is not None:
         outs = lists["outs"] = _one_for_each("out", out, len(x))
         if all(map(operator.is_, x, outs)):
@@ -176,5 +232,5 @@ def add_lists(
             rng = rng_for_shards(rng, [own for own in outs if hasattr(own, "placements")])
             _to_own_shards(lists, shards)
     op, static = ADD_LISTS if out is None else ADD_INTO_LIST, {"shards": tuple(shards.items())}
-    results = apply(op, lists | factors, static, stream=("stochastic_add",), rng=rng, check=check)
+    results = apply(op, lists | factors, static, stream=_STREAM, rng=rng, check=check)
     return list(results) if out is None else out

@@ -129,7 +129,8 @@ def stochastic_add(
 
     If x is a list of arrays, so are `update`, `out` and the result, and any `offset` or `full_shape` has an entry for
     each. Shapes and dtypes may differ along the list, and each update has the shape of its x. The call takes one key
-    and a few launches, and an array's place in the list gives it noise of its own.
+    and a few launches, and an array's place in the list gives it noise of its own. Without `out`, arrays that are
+    traced, sharded, of JAX or require grad take a launch each.
 
     >>> weights, grads = ([np.ones(10_000, "bfloat16") for _ in range(2)] for _ in range(2))
     >>> _ = gk.rounding.stochastic_add(weights, grads, -1e-3, rng=0, out=weights)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import gpukern as gk
 from gpukern.rounding import stochastic_add
 from tests.support import BFLOAT16, SIGMAS, assert_same_bits, host, reference
 
@@ -56,6 +57,14 @@ def test_shards_have_the_bits_of_the_whole(put):
         parts, own_updates, 0.01, rng=2, offset=[2, (1, 3, 5), 0], full_shape=[None, (6, 10, 13), None]
     )
     assert_same_bits(got, [np.ascontiguousarray(whole[cut]) for whole, cut in zip(wholes, cuts, strict=True)])
+
+
+def test_arrays_that_take_a_launch_each_get_the_bits_of_one_call(backend):
+    x, updates = ([normal((9, 15), "bfloat16", seed + place) for place in range(3)] for seed in (0, 3))
+    shards = {"offset": [0, 3, (1, 2)], "full_shape": [None, None, (11, 19)]}
+    expected = stochastic_add(x, updates, 0.01, rng=gk.Generator(2), **shards)
+    x[1].flags.writeable = False
+    assert_same_bits(stochastic_add(x, updates, 0.01, rng=gk.Generator(2), **shards), expected)
 
 
 def test_strided_arrays_are_written_where_they_lie(backend):

@@ -20,7 +20,7 @@ def test_the_page_has_the_figures_of_the_record(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(ROOT / "docs/train_transformer.json")])
     train_transformer.main()
     page = (ROOT / "docs/training-results.md").read_text()
-    printed = re.findall(r"^(.+?) +\S+ +(\S+) \+- (\S+) ", capsys.readouterr().out.partition("\n")[2], re.MULTILINE)
+    printed = re.findall(r"^(.+?) +\S+ +(\S+) \+- (\S+) ", capsys.readouterr().out, re.MULTILINE)
     assert len(printed) == 16
     for method, mean, deviation in printed:
         assert re.search(rf"^\| {method} \|.* {mean} ± {deviation} \|", page, re.MULTILINE), method

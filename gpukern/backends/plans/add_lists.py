@@ -33,7 +33,9 @@ def _listed(device: Device, entries: Sequence[tuple[Any, int, int]], capacity: i
     """The kernel's `List`, and its chunks."""
     words, chunks = list[Any](), 0
     for (out, x, update, slot, first), rows, stride in entries:
-        width, lead = out.size // rows, _NOISE_GROUP - 1 if (first | stride) % _NOISE_GROUP else 0
+        # A row that may start inside a group of the noise needs room for the positions before it.
+        starts_a_group = type(first) is int and not (first | stride) % _NOISE_GROUP
+        width, lead = out.size // rows, 0 if starts_a_group else _NOISE_GROUP - 1
         runs_across = ceil_div(lead + width, device.tuned["ROUNDING_RUN"])
         words += out, NULL if x is None else x, update, rows, width, first, stride, runs_across, chunks, slot
         chunks += ceil_div(rows * runs_across, device.tuned["LIST_CHUNK_RUNS"])
