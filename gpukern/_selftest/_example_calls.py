@@ -340,6 +340,16 @@ EXAMPLES = [
         seeded=True,
     ),
     Example(
+        "ragged drafts",
+        partial(_verified, vocab_size=37),
+        values(12, 3, 40) / 4,
+        values(12, 2, 30) / 3,
+        np.where(np.arange(12)[:, None] % 3 > np.arange(2), values(12, 2, 30).argmax(2), -1),
+        np.arange(12 * 37, dtype=np.int32).reshape(12, 37) % 5 // 4,
+        np.arange(1, 13, dtype=np.float32) / 8,
+        seeded=True,
+    ),
+    Example(
         "log_probs and entropy", _scored, signed(4, 3, 300), np.arange(12).reshape(4, 3) * 26 - 1, values(4, 1) + 1
     ),
     Example(
