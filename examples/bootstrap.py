@@ -44,4 +44,4 @@ by_chance = correlation(rng.permuted(np.tile(mass, (resamples, 1)), axis=1), cou
 
 print(f"correlation {float(observed):.3f}, 95% interval {low:.3f} to {high:.3f}")
 print(f"{int((abs(by_chance) >= observed).sum())} of {resamples} shuffles do as well")
-print("digest", hashlib.sha256(gk.to_numpy(np.stack([resampled, by_chance]))).hexdigest()[:12])
+print("digest", hashlib.sha256(gk.to_numpy(np.stack([resampled, by_chance])).tobytes()).hexdigest()[:12])

@@ -54,4 +54,4 @@ for _ in range(options.sweeps):
 # The first half of each chain is its warm-up.
 kept = gk.to_numpy(np.concatenate(slopes[options.sweeps // 2 :]))
 print(f"slope {kept.mean():.2f} +- {kept.std():.2f} for each unit of body mass index")
-print("digest", hashlib.sha256(kept).hexdigest()[:12])
+print("digest", hashlib.sha256(kept.tobytes()).hexdigest()[:12])

@@ -87,7 +87,7 @@ def _operation(method: str, row: LawRow) -> Op:
     return Op(f"Generator.{method}", inputs, infer, run, uncut, check, check_numbers, traced=False)
 
 
-def _lies_within(value: float, allowed: Range) -> bool:
+def _lies_within(value: Any, allowed: Range) -> bool:
     # NumPy counts -0.0 as negative in a scale or a shape, though not in a probability.
     if value == 0 and allowed in (NOT_NEGATIVE, FINITE_NOT_NEGATIVE):
         return math.copysign(1, value) > 0
@@ -103,7 +103,7 @@ def draw(source: Source, method: str, given: tuple[Any, ...], size: Any, dtype: 
         name: operand(name, value, own.kind) for (name, own), value in zip(row.parameters.items(), given, strict=True)
     }
     result = INT64 if row.gives_counts else float_dtype(dtype)
-    static = {"result": result, "precision": FLOAT64}
+    static: dict[str, Any] = {"result": result, "precision": FLOAT64}
     if result.itemsize < 8 and row.struct in (*_TWO_PRECISIONS, "Interval"):
         static = float_dtypes(result, None, arrays)
     static |= size_options(shape_of(size), out)

@@ -101,7 +101,7 @@ def choice(source: Source, a: Any, size: Any, replace: bool, p: Any, axis: int) 
         length = items.shape[axis]
     else:
         try:
-            items, length = None, operator.index(items.item())
+            length, items = operator.index(items.item()), None
         except TypeError:
             raise ValueError(f"a must be a sequence or an integer, got {arguments.describe(a)}") from None
     if count and not 0 < length < 2**63:
