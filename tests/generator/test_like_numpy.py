@@ -156,7 +156,7 @@ OTHER_CALLS = {
     ],
     "permutation": [(5,), (0,), (-1,), (2.5,), ("ab",), ([],), ([1, 2],), (WORDS,), (GRID,), (GRID, -1), (GRID, 2)],
     "shuffle": [([1, "a"],), ([],), (GRID.copy(), 1), (GRID.copy(), 2), (np.array(1),), ((1, 2),), ([[1]], 1), (5,)],
-    "permuted": [(GRID,), (WORDS,), ([1.5, 2],), (np.empty((0, 3)),)],
+    "permuted": [(GRID,), (GRID.view(np.matrix),), (WORDS,), ([1.5, 2],), (np.empty((0, 3)),)],
     "multivariate_normal": [
         *[([0, 1, 2], EYE, size) for size in (None, 0, 2, (2, 4), -1)],
         *[

@@ -63,7 +63,8 @@ def _items(name: str, value: Any) -> Array:
     if not is_array(value):
         return np.asarray(value).view(Listed)
     require_readable(name, value)
-    return value
+    # A matrix would keep two axes through every reshape.
+    return np.asarray(value) if isinstance(value, np.matrix) else value
 
 
 def _taken(items: Array, indices: Array, axis: int) -> Array:
