@@ -25,7 +25,8 @@ def serving(machine: Cpu) -> Iterator[Row]:
         return logits(n), logits(1)[0] / 10, bitmask, counts.to(torch.int32), prompt
 
     def sample(_: int, check: bool, x: Any, *arrays: Any) -> Any:
-        options = dict(zip(("bias", "bitmask", "output_counts", "prompt_mask"), arrays, strict=True)) | PENALTIES
+        names = "bias", "bitmask", "output_counts", "prompt_mask"
+        options: dict[str, Any] = dict(zip(names, arrays, strict=True)) | PENALTIES
         return gk.random.sample_with_log_probs(x, top_n=5, top_k=50, top_p=0.9, rng=KEY, check=check, **options)
 
     def drafted(n: int) -> tuple[Any, ...]:

@@ -3,7 +3,9 @@
 tests/interop/test_private_names.py says which one went. This module never imports PyTorch: a function that may be
 called without it looks in `sys.modules`, and the others are for code that has a tensor in hand.
 
-One name has to stand elsewhere. GradScaler asks an optimizer for `_step_supports_amp_scaling`, so ours define it.
+Some names have to stand elsewhere, since they belong to classes that we extend: an optimizer's
+`_step_supports_amp_scaling`, and a distribution's `_extended_shape`, `_get_checked_instance` and `_validate_args`. The
+same test covers them. torchao's names stand in _interop/torch/wrapped_weights.py.
 """
 
 import importlib
@@ -197,7 +199,8 @@ def has_step_hooks(optimizer: Any) -> bool:
 
 def load_hooks(optimizer: Any) -> tuple[list[Any], list[Any]]:
     """Those that its `load_state_dict` is to call first, and last."""
-    before, after = optimizer._optimizer_load_state_dict_pre_hooks, optimizer._optimizer_load_state_dict_post_hooks
+    before = optimizer._optimizer_load_state_dict_pre_hooks
+    after = optimizer._optimizer_load_state_dict_post_hooks
     return list(before.values()), list(after.values())
 
 

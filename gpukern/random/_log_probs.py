@@ -61,7 +61,8 @@ def _scored(args: Args) -> Scored:
 
 
 def _score(backend: Computer, results: list[Array], args: Args) -> None:
-    scores, softmaxes = results[0].reshape(-1), as_matrix(results[1]) if args.differentiated else None
+    scores = results[0].reshape(-1)
+    softmaxes = as_matrix(results[1]) if args.differentiated else None
     logits = shared.logits_of(backend, args.logits, args)
     backend.score_rows(scores, softmaxes, _scored(args), logits, shared.filters_of(args))
 
@@ -109,7 +110,8 @@ def _refuse(backend: Computer, args: Args, row: int, scores: np.ndarray) -> NoRe
 
 
 def _run_gradient(backend: Computer, results: list[Array], args: Args, *_: Any) -> None:
-    logits, softmaxes = shared.logits_of(backend, args.logits, args), as_matrix(args.softmaxes)
+    logits = shared.logits_of(backend, args.logits, args)
+    softmaxes = as_matrix(args.softmaxes)
     backend.score_gradient(as_matrix(results[0]), args.cotangents.reshape(-1), softmaxes, _scored(args), logits)
 
 

@@ -187,7 +187,8 @@ def weighing(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
         _require_penalties_used(arrays)
     order = arguments.choice("order", options.get("order", "transformers"), ("transformers", "vllm"))
     method = arguments.choice("method", options.get("method", "cdf"), ("cdf", "gumbel"))
-    may_cut, vocab_size = "top_k" in given or "top_p" in given, checked_vocab_size(options.get("vocab_size"))
+    may_cut = "top_k" in given or "top_p" in given
+    vocab_size = checked_vocab_size(options.get("vocab_size"))
     return arrays, {"order": order, "method": method, "may_cut": may_cut, "vocab_size": vocab_size}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.array_types import AnyArray
 from .._core.dtypes import FLOATS
 from .._core.keys import Key
 from .._core.operation import accepted
@@ -15,7 +16,8 @@ from ._logit_options import LOGITS, checked_vocab_size, require_vocabulary_fits
 from ._logits import sample_logits, sample_with_log_probs
 from ._speculative import verify_draft
 
-_METHODS = [{"method": method, "rng": Key(0)} for method in ("cdf", "gumbel")]
+_METHODS: list[dict[str, Any]] = [{"method": method, "rng": Key(0)} for method in ("cdf", "gumbel")]
+_CUTS: list[dict[str, Any]] = [{}, {"top_k": 1}]
 
 
 class _Zeros:
@@ -25,7 +27,8 @@ class _Zeros:
         require_readable(name, logits)
         spec = spec_of(name, logits)
         rows_of(name, spec.shape)
-        self._like, self.dtype = logits, accepted(name, spec, LOGITS, lambda _, own: own).dtype
+        self._like = logits
+        self.dtype = accepted(name, spec, LOGITS, lambda _, own: own).dtype
         self.length = min(spec.shape[-1], vocab_size or spec.shape[-1])
 
     def integers(self, *shape: int, dtype: type = np.int32) -> Any:
@@ -45,7 +48,7 @@ def _run_one_model(zeros: _Zeros) -> None:
         for method in _METHODS:
             sample_logits(logits, **adjustment, **method)
             sample_with_log_probs(logits, **adjustment, **method)
-        for cut in ({}, {"top_k": 1}):
+        for cut in _CUTS:
             log_probs(logits, 0, **adjustment, **cut)
             entropy(logits, **adjustment, **cut)
         for token in (0, None) if zeros.dtype in FLOATS else ():
@@ -62,7 +65,12 @@ def _run_verification(target: _Zeros, draft: _Zeros) -> None:
 
 
 @outside_graphs
-def warm_up(logits: Any, draft_logits: Any = None, *, vocab_size: int | None = None) -> None:
+def warm_up(
+    logits: AnyArray,  # (..., vocabulary)
+    draft_logits: AnyArray | None = None,  # (..., vocabulary)
+    *,
+    vocab_size: int | None = None,
+) -> None:
     """Compiles every kernel that the functions on logits and their gradients can need, so that no request waits.
 
     Only the dtype, the device and the row length of `logits` matter. Later calls may have any number of rows and any

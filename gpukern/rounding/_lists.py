@@ -231,6 +231,7 @@ def add_lists(
         if _has_dtensors(outs):
             rng = rng_for_shards(rng, [own for own in outs if hasattr(own, "placements")])
             _to_own_shards(lists, shards)
-    op, static = ADD_LISTS if out is None else ADD_INTO_LIST, {"shards": tuple(shards.items())}
+    op = ADD_LISTS if out is None else ADD_INTO_LIST
+    static = {"shards": tuple(shards.items())}
     results = apply(op, lists | factors, static, stream=_STREAM, rng=rng, check=check)
     return list(results) if out is None else out

@@ -1,10 +1,10 @@
 """Stochastic rounding to narrow floats and integers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._core import arguments
 from .._core.arguments import Size
+from .._core.array_types import AnyArray, ArrayLike, DTypeLike, Scalar
 from .._core.data_checks import require_no_nan
 from .._core.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOATS, INTEGERS, DTypeSet
 from .._core.keys import Rng
@@ -45,16 +45,16 @@ STOCHASTIC_ROUND = Op(
 
 @traceable
 def stochastic_round(
-    x: Any,
-    dtype: Any,
+    x: ArrayLike,
+    dtype: DTypeLike,
     *,
     saturate: bool = False,
     rng: Rng = None,
     offset: Offset = 0,
     full_shape: Size | None = None,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # shaped as x
     """One of the two neighbours of each value in `dtype`: the farther from zero with probability equal to
     the fraction, to within 2**-48. Subnormals are rounded too; exact values, the sign of zero and NaN are kept.
 
@@ -104,17 +104,17 @@ STOCHASTIC_ADD = Op(
 
 @traceable
 def stochastic_add(
-    x: Any,
-    update: Any,
-    alpha: Any = 1.0,
+    x: AnyArray | Sequence[AnyArray],
+    update: ArrayLike,  # broadcasts to x; with a list, one for each array
+    alpha: Scalar = 1.0,
     *,
-    beta: Any = 1.0,
+    beta: Scalar = 1.0,
     rng: Rng = None,
     offset: Offset | Sequence[Offset] = 0,
     full_shape: Size | Sequence[Size | None] | None = None,
-    out: Array | None = None,
+    out: AnyArray | Sequence[AnyArray] | None = None,
     check: bool = True,
-) -> Array:
+) -> Array:  # shaped as x, or a list
     """`beta * x + alpha * update` in float64, rounded once as by `stochastic_round` into the dtype of x.
 
     x is float16, bfloat16 or float32, and `update` broadcasts to it. `out=x` is an optimizer's step, and each

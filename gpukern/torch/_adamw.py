@@ -174,14 +174,14 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
 
     def __init__(
         self,
-        params: Iterable[Any],
-        lr: Any = 1e-3,
+        params: Iterable[torch.Tensor] | Iterable[Group],
+        lr: float | torch.Tensor = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.01,
         *,
         maximize: bool = False,
-        state_dtype: Any = None,
+        state_dtype: str | torch.dtype | None = None,
         seed: int = 0,
     ) -> None:
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
@@ -229,7 +229,8 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         settings = [0] * len(params)
         if any(chosen):
             settings = [own for own, group in zip(chosen, groups, strict=True) for _ in group["params"]]
-        places, grads = list(range(len(params))), [param.grad for param in params]
+        places = list(range(len(params)))
+        grads = [param.grad for param in params]
         members = Members(places, params, grads, list(map(states.get, params)), lrs, settings, [None] * len(params))
         if type(None) in map(type, grads):
             members = members.only([place for place in places if grads[place] is not None])
@@ -252,7 +253,8 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
             self._was_captured = True
         if len(set(devices)) > 1:
             shares = [members.only([row for row, own in enumerate(devices) if own == one]) for one in set(devices)]
-        loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        loss_scale = getattr(self, "grad_scale", None)
+        found_inf = getattr(self, "found_inf", None)
         grad_scale = 1.0 if loss_scale is None else loss_scale.double().reciprocal()
         calls = [call_for(share, settings, grad_scale, 0.0 if found_inf is None else found_inf) for share in shares]
         for arrays, static in calls[1:]:
@@ -327,7 +329,8 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Saved options replace this optimizer's, as in PyTorch. A state that does not fit changes nothing."""
         states: dict[Any, State] = {}
-        own_states, own_rates = dict(self.state), [group["lr"] for group in self.param_groups]
+        own_states = dict(self.state)
+        own_rates = [group["lr"] for group in self.param_groups]
 
         # PyTorch would cast the moments to their parameter's dtype, so they go around it.
         def take_out(_: Any, given: dict[str, Any]) -> dict[str, Any]:

@@ -42,7 +42,8 @@ class ClampedDraws(torch.Tensor):  # type: ignore[misc]
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), options: dict[str, Any] | None = None
     ) -> Any:
-        name, options = _NAMES.get(function, ""), options or {}
+        name = _NAMES.get(function, "")
+        options = options or {}
         # The draws are the first argument, but for y in xlogy(x, y), and for a product that starts with something else.
         are_second = name == "xlogy" or (name == "mul" and args and not isinstance(args[0], cls))
         place = 1 if are_second else 0

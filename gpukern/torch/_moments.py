@@ -128,7 +128,8 @@ def require_fit(name: str, param: Any, state: State) -> None:
     if is_mxfp8:
         _require_whole_blocks(name, param)
     for key in keys:
-        tensor, shape = state[key], _scales_shape(param.shape) if key in keys[2:] else tuple(param.shape)
+        tensor = state[key]
+        shape = _scales_shape(param.shape) if key in keys[2:] else tuple(param.shape)
         if not isinstance(tensor, torch.Tensor) or tensor.layout is not torch.strided:
             raise TypeError(f"{problem} {key} must be a dense tensor")
         if tuple(tensor.shape) != shape:

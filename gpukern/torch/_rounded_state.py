@@ -14,7 +14,10 @@ from .._core import arguments
 from ._moments import Group, State
 from ._twins import NARROW_FLOATS, outline_of
 
-SEED, STATE_DTYPE, VERSION, STEP = "rounding_seed", "rounding_state_dtype", "rounding_version", "rounding_step"
+SEED = "rounding_seed"
+STATE_DTYPE = "rounding_state_dtype"
+VERSION = "rounding_version"
+STEP = "rounding_step"
 FORMAT_VERSION = 1
 
 

@@ -44,7 +44,8 @@ def call_for(members: Members, settings: list[Settings], grad_scale: Any, skip: 
     """The arrays and the static options of OPTIMIZER_STEP, for members on one device."""
     device, states = members.params[0].device, members.states
     state_dtypes = tuple(own.state_dtype for own in settings)
-    steps, moments = [state["step"] for state in states], moment_lists(states, "mxfp8" in state_dtypes)
+    steps = [state["step"] for state in states]
+    moments = moment_lists(states, "mxfp8" in state_dtypes)
     if device.type == "cpu" and not all(step >= 0 and step.is_integer() for step in map(float, steps)):
         raise ValueError("each step must be a whole number from 0 up")
     arrays: dict[str, Any] = dict(zip(LISTS, (members.params, members.grads, *moments), strict=True))

@@ -122,9 +122,17 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
     0.9999
     """
 
-    defaults, param_groups, state = _shared("defaults"), _shared("param_groups"), _shared("state")
+    defaults = _shared("defaults")
+    param_groups = _shared("param_groups")
+    state = _shared("state")
 
-    def __init__(self, optimizer: torch.optim.Optimizer, *, state_dtype: Any = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        *,
+        state_dtype: str | torch.dtype | None = None,
+        seed: int = 0,
+    ) -> None:
         _require_wrappable(optimizer)
         options = checked_options({SEED: seed, STATE_DTYPE: state_dtype, VERSION: FORMAT_VERSION})
         # The constructor would replace the groups and the state. This only sets up the hooks.

@@ -41,7 +41,8 @@ def _is_learned(scale: Any) -> bool:
     """Whether it is a parameter, or a few steps from parameters. One that sums up a larger tensor is a statistic."""
     if not (isinstance(scale, torch.Tensor) and scale.requires_grad):
         return False
-    nodes, sizes = [scale.grad_fn] if scale.grad_fn else [], []
+    nodes = [scale.grad_fn] if scale.grad_fn else []
+    sizes = []
     for _ in range(_SCALE_SEARCH):
         if not nodes:
             break
@@ -181,7 +182,9 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         job, saved = context.job, context.saved_tensors
-        op, kept, results = job.call.op, saved[: len(job.kept_names)], saved[len(job.kept_names) :]
+        op = job.call.op
+        kept = saved[: len(job.kept_names)]
+        results = saved[len(job.kept_names) :]
         needed = zip(job.names, context.needs_input_grad[1:], strict=False)
         wanted = tuple(name for name, is_needed in needed if is_needed and name not in op.constant_inputs)
         found: dict[str, Any] = {}

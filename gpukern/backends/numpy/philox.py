@@ -27,7 +27,10 @@ def _rounds_of_one(left: int, right: int, key0: int, key1: int) -> tuple[int, in
     a, b, c, d = left & low, left >> 32, right & low, right >> 32
     for _ in range(10):
         first, second = a * multiplier0, c * multiplier1
-        a, b, c, d = (second >> 32 ^ b ^ key0) & low, second & low, (first >> 32 ^ d ^ key1) & low, first & low
+        a = (second >> 32 ^ b ^ key0) & low
+        b = second & low
+        c = (first >> 32 ^ d ^ key1) & low
+        d = first & low
         key0, key1 = key0 + step0, key1 + step1
     return a, b, c, d
 

@@ -35,7 +35,8 @@ def _listed(device: Device, entries: Sequence[tuple[Any, int, int]], capacity: i
     for (out, x, update, slot, first), rows, stride in entries:
         # A row that may start inside a group of the noise needs room for the positions before it.
         starts_a_group = type(first) is int and not (first | stride) % _NOISE_GROUP
-        width, lead = out.size // rows, 0 if starts_a_group else _NOISE_GROUP - 1
+        width = out.size // rows
+        lead = 0 if starts_a_group else _NOISE_GROUP - 1
         runs_across = ceil_div(lead + width, device.tuned["ROUNDING_RUN"])
         words += out, NULL if x is None else x, update, rows, width, first, stride, runs_across, chunks, slot
         chunks += ceil_div(rows * runs_across, device.tuned["LIST_CHUNK_RUNS"])

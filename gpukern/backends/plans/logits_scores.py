@@ -17,7 +17,8 @@ def score_rows(
 ) -> None:
     require_fit(logits)
     *shape, length = logits.values.shape
-    tiles, is_entropy = ceil_div(length, device.tuned["LOGITS_TILE"]), scored.tokens is None
+    tiles = ceil_div(length, device.tuned["LOGITS_TILE"])
+    is_entropy = scored.tokens is None
     # The kernel does not depend on the number of rows, so that `warm_up` can compile it.
     summarized = filters.may_cut
     is_plain_bfloat16 = logits.values.dtype == BFLOAT16 and not logits.is_adjusted and not summarized
