@@ -37,13 +37,14 @@ class Report(NamedTuple):
 
 
 def roll_out(model: Any, prompts: torch.Tensor, rng: gk.Generator) -> Rollout:
-    places, latest, cache = [], prompts, None
+    """The texts are short, so each is read again for every token."""
+    places, texts = [], prompts
     for _ in range(TOKENS):
         with torch.no_grad():
-            output = model(latest, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        sampled = gk.random.sample_with_log_probs(output.logits, rng=rng, **OPTIONS)
-        places.append((sampled.tokens, sampled.kept, output.logits))
-        latest, cache = sampled.tokens, output.past_key_values
+            logits = model(texts, logits_to_keep=1).logits
+        sampled = gk.random.sample_with_log_probs(logits, rng=rng, **OPTIONS)
+        places.append((sampled.tokens, sampled.kept, logits))
+        texts = torch.cat([texts, sampled.tokens], 1)
     return Rollout(*(torch.cat(field, 1) for field in zip(*places, strict=True)))
 
 
