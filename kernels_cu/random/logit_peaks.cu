@@ -1,21 +1,8 @@
 // The first launch on any logits, and the only one that must read them all.
 #include "random/logits.cuh"
 
-// A tile's highest rank, for a whole warp. Three extremes of the bits cost less than ranking each logit.
-DEVICE Rank peak_of(const Reals& logits) {
-    SignedBits<Real> signed_most = -1;
-    Rank least = ~(Rank)0, most = 0;
-#pragma unroll
-    for (int i = 0; i < ITEMS; ++i) {
-        const Rank bits = to_bits(logits[i]);
-        signed_most = greater<SignedBits<Real>>(signed_most, bits);
-        least = lesser(least, bits);
-        most = greater(most, bits);
-    }
-    const bool has_negative_nan = most > to_bits(-infinity<Real>());
-    const Real highest = from_bits<Real>(signed_most < 0 ? least : signed_most);
-    return team_reduce<WARP>(has_negative_nan ? INF_RANK : rank_of(highest), Max());
-}
+// A tile's highest rank, for a whole warp.
+DEVICE Rank peak_of(const Reals& logits) { return team_reduce<WARP>(highest_rank(logits), Max()); }
 
 // peaks[rows][tiles]: the highest rank in each tile. A row with a bad penalty ranks as if it held a NaN. Unless it is
 // null, raw_peaks has those of the logits as given. `parts` warps share a row.

@@ -50,6 +50,22 @@ DEVICE Rank rank_of(Real x) {
 DEVICE Real ranked(Rank rank) { return from_bits<Real>(rank ^ (~spread_top_bit(rank) | RANK_SIGN)); }
 DEVICE bool is_finite_rank(Rank rank) { return rank >= LEAST_FINITE_RANK && rank < INF_RANK; }
 
+// A run's highest rank. Three extremes of the bits cost less than ranking each logit.
+DEVICE Rank highest_rank(const Reals& logits) {
+    SignedBits<Real> signed_most = -1;
+    Rank least = ~(Rank)0, most = 0;
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) {
+        const Rank bits = to_bits(logits[i]);
+        signed_most = greater<SignedBits<Real>>(signed_most, bits);
+        least = lesser(least, bits);
+        most = greater(most, bits);
+    }
+    const bool has_negative_nan = most > to_bits(-infinity<Real>());
+    const Real highest = from_bits<Real>(signed_most < 0 ? least : signed_most);
+    return has_negative_nan ? INF_RANK : rank_of(highest);
+}
+
 // Where a call's arrays lie. The logits' own address is a parameter of its own, from which the native runtime judges
 // the size of a launch.
 struct Layout {

@@ -34,10 +34,8 @@ struct ScoredRow : LogitRow {
 
     DEVICE Rank peak() const {
         Rank highest = NO_RANK;
-        for_each_run<SCORES_LIGHT_STRETCH<IN>>([&](i64, const auto& run, auto) {
-#pragma unroll
-            for (int i = 0; i < ITEMS; ++i) highest = greater(highest, rank_of(convert<Real>(run[i])));
-        });
+        for_each_run<SCORES_LIGHT_STRETCH<IN>>(
+            [&](i64, const auto& run, auto) { highest = greater(highest, highest_rank(convert_run<Real>(run))); });
         return team_reduce<THREADS>(has_valid_penalties ? highest : INF_RANK, Max(), (Rank*)scratch);
     }
 

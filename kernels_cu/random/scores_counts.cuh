@@ -35,14 +35,15 @@ struct ValueCounts {
 #pragma unroll
             for (int i = 0; i < ITEMS / 2; ++i) moved[i] = clamped(pairs[i] & 0xffff) | clamped(pairs[i] >> 16) << 16;
         }
-        UNROLL_SCATTER
+#pragma unroll
         for (int i = 0; i < ITEMS / 2; ++i) {
             // The signs move down to the distances. Both halves then become offsets in bytes at once.
-            const u32 signs = moved[i] & SIGN * BOTH_HALVES, counters = moved[i] - signs + signs / (SIGN / MAGNITUDES);
-            const u32 offsets = counters * sizeof(u32);
-            atomicAdd_block((u32*)((u8*)at + (offsets & 0xffff)), 1u);
-            atomicAdd_block((u32*)((u8*)at + (offsets >> 16)), 1u);
+            const u32 signs = moved[i] & SIGN * BOTH_HALVES;
+            moved[i] = (moved[i] - signs + signs / (SIGN / MAGNITUDES)) * (u32)sizeof(u32);
         }
+        const auto offsets = split_halves(moved);
+        UNROLL_SCATTER
+        for (int i = 0; i < ITEMS; ++i) atomicAdd_block((u32*)((u8*)at + offsets[i]), 1u);
     }
 
     // Calls body(value, count) for this thread's share of the values that occur.
