@@ -1,5 +1,7 @@
 """The gradients of `log_probs` and `entropy`: against float64 autograd, and under every tracer."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ import gpukern as gk
 from gpukern.random import entropy, log_probs, sample_with_log_probs
 from gpukern.random._log_probs import scores_and_gradient
 from tests.interop import frameworks
-from tests.support import DATA, assert_same_bits
+from tests.support import DATA, ROOT, assert_same_bits
 
 jax = frameworks.import_jax()
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")]
@@ -214,3 +216,12 @@ def test_a_second_derivative_is_refused():
         torch.func.grad(summed(torch.func.grad(summed(entropy))))(torch.tensor(LOGITS))
     with refused("no second derivatives"):
         jax.grad(summed(jax.grad(summed(entropy))))(LOGITS)
+
+
+def test_the_snippet_of_the_docs_runs():
+    snippet = re.search(r"```python\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.DOTALL)[1]
+    logits, weights = torch.tensor(LOGITS, requires_grad=True), torch.tensor(WEIGHTS)
+    names = {"gk": gk, "logits": logits, "is_prompt": weights < 0, "advantages": weights}
+    exec(snippet, names)
+    assert torch.equal(names["ratio"], (weights >= 0).float())
+    assert logits.grad.all()
