@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 
 from .._core.arguments import Shape
-from .._core.dtypes import stored
+from .._core.dtypes import bytes_of, stored
 from .._core.keys import Key, Rng, take_key
 from .._core.operation import Call, Spec, describe
 from .._core.splits import NEVER_CUT, Axes, Split
@@ -180,7 +180,7 @@ def _result(pieces: Any, index: int, spec: Spec, split: Split, chunks: Chunks, d
         pieces = pieces.blocks[tuple(slice(None) if label in labels else 0 for label in all_labels)]
     empty = (0,) * len(spec.shape)
     meta = (
-        typed(np.empty_like(device_metas[0], stored(spec.dtype), shape=empty), spec.dtype)
+        typed(np.empty_like(bytes_of(device_metas[0]), stored(spec.dtype), shape=empty), spec.dtype)
         if device_metas
         else np.empty(empty, spec.dtype)
     )

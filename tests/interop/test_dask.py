@@ -57,6 +57,8 @@ def test_cupy_chunks_give_cupy_chunks(name):
     for result, wanted in zip(results, expected(name), strict=True):
         computed = result.compute(scheduler="sync")
         assert computed.dtype == result.dtype
+        if isinstance(computed, gk.Float8Array):
+            computed = computed.view(np.uint8)
         assert isinstance(computed, cupy.ndarray) == (name not in ("mse", "entropy", "by channel"))
         assert_same_bits(computed, wanted.view(np.uint8) if wanted.dtype.name.startswith("float8") else wanted)
 
