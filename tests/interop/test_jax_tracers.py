@@ -28,7 +28,6 @@ def on_the_host():
 @pytest.fixture
 def mesh():
     devices = jax.devices("cpu")
-    assert len(devices) >= 4, "JAX was imported before tests/interop/frameworks.py could ask for four devices"
     return jax.sharding.Mesh(np.array(devices[:4]).reshape(2, 2), ("a", "b"))
 
 

@@ -28,11 +28,10 @@ each_example = pytest.mark.parametrize("example", TRACEABLE.values(), ids=list(T
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler(monkeypatch):
+def quietly_on_the_host(monkeypatch):
     # With pytest's handler on it, this logger would format every graph.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
-    torch.compiler.reset()
     with gk.use_backend("numpy"):
         yield
 

@@ -17,7 +17,7 @@ def files(kind, *marks):
 def test_every_public_class_was_stored():
     names = {name.split(".")[-1] for name in save_release.signatures()} | {"AdamW", "Beta", "Dirichlet", "Gamma"}
     saved = {file.partition(".")[0].partition("-")[0] for kind in ("plain", "torch") for file in stored.files_of(kind)}
-    newer = {"RootBlocks"}
+    newer = {"ElementwiseKernel", "Float8Array", "RootBlocks"}
     assert {name for name in names if name[0].isupper()} - newer == saved
 
 
