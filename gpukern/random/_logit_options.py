@@ -115,7 +115,8 @@ def _per_row(name: str, value: Any) -> Any:
         return off
     if type(value) is list and (plain := _plain_list(name, value)) is not None:
         return plain
-    if (type(value) is type(off) and low <= value <= high and value < 2**63) or is_array(value):
+    is_plain = type(value) is type(off)
+    if (is_plain and low <= value <= high and value < 2**63) or is_array(value):
         return value
     whole = type(off) is not float
     if name in _SEEDS and isinstance(value, list | tuple):

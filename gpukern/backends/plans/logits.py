@@ -123,9 +123,9 @@ class _RowLauncher:
         parts = _parts(device, *self._peaks.shape)
         # Only the Gumbel method draws during the sweep.
         seeds = self.operands.noise(noise if noise.gumbel else _NO_NOISE)
-        args = (self.masses, *self.source, *survey, self.count, parts, *seeds)
+        swept = (self.masses, *self.source, *survey, self.count, parts, *seeds)
         blocks = ceil_div(self.count * parts * WARP, device.block)
-        device.launch(self._kernels("logits_survey", **macros), "sweep_rows", blocks, *args)
+        device.launch(self._kernels("logits_survey", **macros), "sweep_rows", blocks, *swept)
         return survey
 
     def _unread(self, filters: Filters) -> Struct:
