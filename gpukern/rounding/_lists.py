@@ -35,7 +35,8 @@ def _require_shapes_fit(x: Sequence[Any], updates: Sequence[Any], shards: dict[i
         if update.shape != own.shape:
             raise ValueError(f"update[{place}] must have the shape of x[{place}], {own.shape}, got {update.shape}")
         if place in shards:
-            origin_of(*shards[place], own.shape, f"x[{place}]")
+            offset, full_shape = shards[place]
+            origin_of(offset, full_shape, own.shape, f"x[{place}]")
 
 
 def _require_fit(args: Args, x: Sequence[Any]) -> None:

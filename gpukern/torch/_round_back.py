@@ -37,8 +37,8 @@ def _infer(args: Args) -> list[Spec]:
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
     additions = [
-        Addition(narrow, None, wide, slot, origin_of(*shard, narrow.shape))
-        for narrow, wide, slot, shard in zip(args.narrow, args.wide, args.slots, args.shards, strict=True)
+        Addition(narrow, None, wide, slot, origin_of(offset, whole, narrow.shape))
+        for narrow, wide, slot, (offset, whole) in zip(args.narrow, args.wide, args.slots, args.shards, strict=True)
     ]
     backend.add_lists(additions, 1.0, 0.0, stream)
 

@@ -82,6 +82,14 @@ def split_saved(name: str, param: Any, saved: State) -> tuple[int | None, State,
     return step, {key: rest.pop(key).to(param.device, copy=True) for key in keys if key != "step"}, rest
 
 
+def require_shapes_fit(name: str, param: Any, saved: State) -> None:
+    """For a listed optimizer, whose tensors are scalars or have a value for each weight."""
+    for key, value in saved.items():
+        if isinstance(value, torch.Tensor) and value.ndim and value.shape != param.shape:
+            shapes = f"must have shape {tuple(param.shape)}, got {tuple(value.shape)}"
+            raise ValueError(f"the state of {name} does not fit it: {key} {shapes}")
+
+
 def require_not_cast(name: str, saved: State, saved_group: Group, own: State, own_group: Group) -> None:
     """torch.distributed.checkpoint fills the optimizer's `own` tensors, and casts to their dtype whatever was saved."""
     if saved_group.get(STATE_DTYPE) == "float32" != own_group[STATE_DTYPE] and any(

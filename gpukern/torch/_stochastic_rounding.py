@@ -27,6 +27,7 @@ from ._rounded_state import (
     has_narrow_state,
     keys_for_each_weight,
     require_not_cast,
+    require_shapes_fit,
     split_saved,
     steps_aside,
 )
@@ -134,15 +135,24 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
         seed: int = 0,
     ) -> None:
         _require_wrappable(optimizer)
-        options = checked_options({SEED: seed, STATE_DTYPE: state_dtype, VERSION: FORMAT_VERSION})
-        # The constructor would replace the groups and the state. This only sets up the hooks.
-        super().__setstate__({"optimizer": optimizer, "_options": options, "_twins": {}})
+        options = {SEED: seed, STATE_DTYPE: state_dtype, VERSION: FORMAT_VERSION}
+        self.__setstate__({"optimizer": optimizer, "options": options, "twins": {}})
         for group in self.param_groups:
-            group.update(options)
+            group.update(self._options)
         self._adopt(self._members())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer, "_options": self._options, "_twins": self._twins}
+        # An optimizer inside the wrapped one may have its state under the twins.
+        twins = {param: twin.tensor for param, twin in self._twins.items()}
+        return {"optimizer": self.optimizer, "options": self._options, "twins": twins}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.optimizer, self._options = state["optimizer"], checked_options(state["options"])
+        self._twins = {param: Twin(param, tensor) for param, tensor in state["twins"].items()}
+        # Set once a step has been seen to move the twins, and not the weights behind them.
+        self._uses_its_groups = False
+        # This sets up the hooks. The base's constructor would also replace the groups and the state.
+        super().__setstate__({})
 
     def __getattr__(self, name: str) -> Any:
         """The wrapped optimizer's own public methods and attributes."""
@@ -152,9 +162,6 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"StochasticRounding({self.optimizer!r})"
-
-    # Set once a step has been seen to move the twins, and not the weights behind them.
-    _uses_its_groups = False
 
     @property
     def _is_listed(self) -> bool:
@@ -176,7 +183,7 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
     def _current_twins(self, members: list[_Member]) -> dict[Any, Twin]:
         """A twin for each narrow parameter, which may have been moved, cast or replaced since the last step."""
         twins = {param: self._twins.get(param) for _, param, _ in members if param.dtype in NARROW_FLOATS}
-        self._twins: dict[Any, Twin] = {
+        self._twins = {
             param: twin if twin and twin.outline == outline_of(param) else Twin(param) for param, twin in twins.items()
         }
         return self._twins
@@ -283,7 +290,7 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
     def state_dict(self) -> dict[str, Any]:
         """The wrapped optimizer's, with each parameter's count of steps."""
 
-        def of_the_wrapped(*_: Any) -> dict[str, Any]:
+        def of_the_wrapped(*unused: Any) -> dict[str, Any]:
             members = self._members()
             with steps_aside(self.optimizer) as steps, standing_in(self.optimizer, self._current_twins(members)):
                 saved: dict[str, Any] = self.optimizer.state_dict()
@@ -296,7 +303,7 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
             return saved | {"state": states}
 
         with self.register_state_dict_post_hook(of_the_wrapped, prepend=True):
-            return super().state_dict()  # type: ignore[no-any-return]
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Saved options replace this optimizer's, as in PyTorch. Each tensor of the state keeps its dtype."""
@@ -317,6 +324,8 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
         saved_members = [(key, group) for group in saved_groups for key in group["params"]]
         for (place, param, group), (key, saved_group) in zip(members, saved_members, strict=True):
             if state := states.pop(key, None):
+                if self._is_listed:
+                    require_shapes_fit(f"parameter {place}", param, state)
                 require_not_cast(f"parameter {place}", state, saved_group, self.state.get(param, {}), group)
                 steps[param], uncast[param], rest = split_saved(f"parameter {place}", param, state)
                 states |= {key: rest} if rest else {}

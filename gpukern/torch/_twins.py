@@ -29,10 +29,10 @@ def shard_of(name: str, param: Any) -> Placement:
 class Twin:
     """Its `tensor` stays one object, since an optimizer may use it as a key. It has memory only during a step."""
 
-    def __init__(self, param: Any) -> None:
+    def __init__(self, param: Any, tensor: Any = None) -> None:
         self.outline = outline_of(param)
         self._no_memory = torch.zeros((), dtype=torch.float32, device=param.device).expand(local(param).shape)
-        self.tensor = torch.nn.Parameter(placed_like(param, self._no_memory, param.shape))
+        self.tensor = torch.nn.Parameter(placed_like(param, self._no_memory, param.shape)) if tensor is None else tensor
 
     def fill(self, param: Any) -> None:
         local(self.tensor).data = local(param).float()

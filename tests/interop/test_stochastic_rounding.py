@@ -9,6 +9,8 @@ import torch
 from torch import optim
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from gpukern import Key
+from gpukern.rounding import stochastic_add
 from gpukern.torch import StochasticRounding, _stochastic_rounding
 from tests.stored import through_torch
 from tests.support import DATA, SIGMAS
@@ -207,6 +209,7 @@ def test_the_bare_optimizers_state_is_taken_over(kind, stored):
         (lambda saved: saved["param_groups"][0].update(rounding_state_dtype="mxfp8"), "state_dtype"),
         (lambda saved: saved["param_groups"][0]["params"].pop(), "groups of"),
         (lambda saved: saved["state"][2].update(rounding_step=-1), "rounding_step of parameter 2"),
+        (lambda saved: saved["state"][2].update(momentum_buffer=torch.zeros(5)), r"must have shape \(3, 5\)"),
         # As a distributed checkpoint leaves it, which fills the optimizer's own tensors.
         (lambda saved: saved["param_groups"][0].update(rounding_state_dtype="float32"), "has since been cast"),
     ],
@@ -269,9 +272,13 @@ def test_an_optimizer_inside_the_wrapped_one_keeps_its_state():
         def step(self):
             self.inner.step()
 
+        def __getstate__(self):
+            return super().__getstate__() | {"inner": self.inner}
+
     optimizer, flat = StochasticRounding(Outer(weights())), MOMENTUM(weights(), 0.05)
     assert_equal(run(optimizer, range(3)), run(StochasticRounding(flat, state_dtype="float32"), range(3)))
     assert len(optimizer.inner.state) == 3
+    assert_equal(run(copy.deepcopy(optimizer), [3]), run(optimizer, [3]))
 
 
 def test_odd_parameters_and_missing_or_sparse_gradients():
@@ -294,6 +301,22 @@ def test_a_step_invalidates_a_graph_that_saved_the_weights():
     run(optimizer, [0])
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_a_compiled_step_and_a_compiled_list_have_the_eager_bits():
+    def train(compiled):
+        optimizer = StochasticRounding(MOMENTUM(params := weights(), 0.01))
+        run(optimizer, [0])
+
+        @torch.no_grad()
+        def step():
+            optimizer.step()
+            stochastic_add(params, [param.grad for param in params], -0.01, rng=Key(3), out=params)
+
+        (torch.compile(step, backend="aot_eager") if compiled else step)()
+        return params
+
+    assert_equal(train(True), train(False))
 
 
 def test_a_step_that_raises_changes_no_weight():

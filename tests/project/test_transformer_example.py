@@ -34,6 +34,16 @@ def test_a_short_run_learns_from_six_bytes_a_parameter(monkeypatch):
     assert run["bytes"] < 6.1
 
 
+@pytest.mark.parametrize(("name", "most_bytes"), [("Muon", 7), ("SGD", 6)])
+def test_a_short_run_with_another_optimizer_follows_float32(monkeypatch, name, most_bytes):
+    for constant, value in {"LAYERS": 1, "CONTEXT": 8, "MEASUREMENTS": 1}.items():
+        monkeypatch.setattr(train_transformer, constant, value)
+    rate = train_transformer.OTHER_RATES[name][0]
+    exact, nearest, ours = (train_transformer.train(f"{name}, {way}", rate, 0, 8) for way in train_transformer.WEIGHTS)
+    assert abs(ours["losses"][0] - exact["losses"][0]) < (nearest["losses"][0] - exact["losses"][0]) / 4
+    assert ours["bytes"] <= most_bytes
+
+
 @pytest.mark.parametrize("recipe", train_transformer.RECIPES)
 def test_the_nvfp4_product_and_its_gradients_are_near_the_exact_ones(recipe):
     x, weight, grad = torch.randn(3, 32, 32, generator=torch.Generator().manual_seed(0))
