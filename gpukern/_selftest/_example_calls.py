@@ -115,6 +115,10 @@ def _add_lists(*arrays: Any, **options: Any) -> Any:
     return rounding.stochastic_add(arrays[::2], arrays[1::2], -0.01, beta=0.999, **shards, **options)
 
 
+def _add_in_place(*arrays: Any, **options: Any) -> Any:
+    return _add_lists(*arrays, out=list(arrays[::2]), **options)
+
+
 def _adamw(*arrays: Any, **options: Any) -> Any:
     """Two steps for a shard and for a whole. Each has its weights, its gradient, m and v."""
     params, grads, m, v = (arrays[i::4] for i in range(4))
@@ -443,6 +447,7 @@ EXAMPLES = [
     ),
     # The optimizer
     Example("add lists", _add_lists, *_ADDED, keyed=True),
+    Example("add lists in place", _add_in_place, *_ADDED, keyed=True, needs="writes"),
     Example("adamw_step floats", _adamw, *_TRAINED, keyed=True, needs="writes"),
     Example("adamw_step mxfp8", _adamw_mxfp8, *_TRAINED_MXFP8, keyed=True, needs="writes"),
     # Calibration

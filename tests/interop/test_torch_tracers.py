@@ -23,7 +23,9 @@ from tests.interop.frameworks import TRACEABLE, X, expected_at, from_torch, othe
 from tests.support import ROOT, assert_same_bits
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")]
-KEYED = {name: example for name, example in TRACEABLE.items() if "rng" in example.options and "adamw_step" not in name}
+# vmap cannot map these, which write lists.
+IN_PLACE = ("adamw_step", "add lists in place")
+KEYED = {name: own for name, own in TRACEABLE.items() if "rng" in own.options and not name.startswith(IN_PLACE)}
 each_example = pytest.mark.parametrize("example", TRACEABLE.values(), ids=list(TRACEABLE))
 
 
@@ -129,6 +131,7 @@ def test_opcheck():
         both = gk.ElementwiseKernel("T x", "T y, T z", "y = rng.normal(), z = x")
         both(torch.ones(3), rng=1, out=(torch.ones(3), torch.ones(3)))
         gk.rounding.adamw_step(*([torch.ones(3)] for _ in range(4)), step=1, lr=0.1, rng=1)
+        gk.rounding.stochastic_add([torch.ones(()).expand(3)], [torch.ones(3)], rng=1)
     for operator, args in calls.found.items():
         # The check of the schema compares tensors in ways that PyTorch lacks for float8.
         is_float8 = any("float8" in str(tensor.dtype) for tensor in (*args[1], *(operator(*args) or ())))

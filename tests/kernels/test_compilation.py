@@ -10,7 +10,7 @@ import pytest
 import gpukern as gk
 from gpukern import _selftest
 from gpukern.backends import native
-from gpukern.backends.interface import AdamwOptions, BlockFormat, Codes, Stream, Trained
+from gpukern.backends.interface import AdamwOptions, Addition, BlockFormat, Codes, Stream, Trained
 from gpukern.backends.plans import sources
 from tests import emulator
 from tests.kernels.nvrtc import compile_source
@@ -30,6 +30,11 @@ def counted_step(device, step, *arrays):
     device.adamw_step([trained], 1.0, 0.0, Stream(0, 0, 0), True)
 
 
+def rounded_back(device, narrow, wide):
+    """As StochasticRounding does it, with too many for the short list."""
+    device.add_lists([Addition(narrow, None, wide, 0, 0)] * 50, 1.0, 0.0, Stream(0, 0, 0))
+
+
 def rarer_specializations():
     x, index = np.ones(20, np.float16), np.arange(20, dtype=np.uint8)
     gk.random.normal(x[:2, None, None], x[:6].reshape(2, 3), (2, 2, 3))
@@ -41,6 +46,7 @@ def rarer_specializations():
     run_plan(emulator.BACKEND, lambda device, own, kept: device.straight_through(own, own, kept), strip, mask)
     run_plan(emulator.BACKEND, lambda device, own: device.rotate_back(own, own, rotated), strip)
     run_plan(emulator.BACKEND, counted_step, np.zeros(()), *(np.ones(3, "bfloat16") for _ in range(4)))
+    run_plan(emulator.BACKEND, rounded_back, np.ones(3, "bfloat16"), np.ones(3, "float32"))
     # Too many for the short list.
     gk.rounding.adamw_step(*([np.ones(3, "bfloat16") for _ in range(40)] for _ in range(4)), step=1, lr=0.1, rng=0)
     gk.random.gamma(np.ones(4), np.ones(4), log=True)
