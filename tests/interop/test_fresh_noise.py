@@ -111,6 +111,8 @@ def test_whatever_checkpointing_cannot_rewind_is_refused(reentrant):
         lambda: gk.random.normal(x, rng=numpys),
         lambda: gk.random.normal(x, rng=gk.Generator()),
         lambda: gk.random.normal(x, rng=parent.spawn(1)[0]),
+        lambda: gk.random.default_rng().normal(x),
+        lambda: gk.random.default_rng(numpys).normal(x),
         lambda: torch.from_numpy(gk.random.normal(X)),
     ):
         with pytest.raises(RuntimeError, match="activation checkpointing"):
@@ -138,6 +140,7 @@ class Noise(torch.utils.data.Dataset):
     def __init__(self):
         unseeded = gk.Generator()
         self.generators = [gk.Generator(7), unseeded, copy.deepcopy(unseeded), *unseeded.spawn(1)]
+        self.generators += [gk.random.default_rng(), gk.random.Generator(unseeded)]
 
     def __len__(self):
         return 2
@@ -152,7 +155,7 @@ def test_an_unseeded_generator_is_fresh_in_each_worker_and_epoch():
     with gk.use_backend("numpy"):
         seeded, *unseeded = zip(*loader, *loader, strict=True)
     assert set(seeded) == {words(7)}
-    assert len({draw for draws in unseeded for draw in draws}) == 12
+    assert len({draw for draws in unseeded for draw in draws}) == 20
 
 
 def test_it_is_fresh_in_a_spawned_process_too():

@@ -52,6 +52,11 @@ class Generator(keys.Generator):
         device_named(device)
         super().__init__(_hashed(seed))
         self._device = device
+        if isinstance(seed, keys.Generator) and not seed._is_seeded:
+            self._mark_unseeded()
+        if isinstance(seed, _NumpyGenerator):
+            # Activation checkpointing would make it again from a later seed.
+            self._recomputation = None
 
     @property
     def device(self) -> str | None:
