@@ -1,7 +1,5 @@
 """Every float result of every example call under jax.grad: it agrees with finite differences, or it raises."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
@@ -24,10 +22,17 @@ CONSTANTS = {
 IMPLICIT = ("gamma", "beta", "dirichlet")
 # Their gradient is the straight-through one, which test_torchao.py compares with PyTorch's.
 STRAIGHT_THROUGH = "fake "
+# These may not raise for their first array.
+DIFFERENTIABLE = ("uniform", "normal,", "normal to", "log ", "log_probs", "gamma float", "beta", "dirichlet")
 
 
 def is_float(array):
     return jax.numpy.issubdtype(array.dtype, jax.numpy.floating)
+
+
+def is_refusal(error):
+    """Of the gradient itself, or of data at which there is none."""
+    return isinstance(error, NotImplementedError) or "where a gradient is taken" in str(error)
 
 
 @pytest.fixture(autouse=True)
@@ -85,5 +90,8 @@ def test_a_float_result_has_its_gradient_or_raises(example):
             def pull_back(weights, which=which, result_at=result_at):
                 return jax.grad(lambda values: (result_at(values).astype(float) * weights).sum())(arrays[which])
 
-            with contextlib.suppress(NotImplementedError):
+            try:
                 assert_finite_differences(result_at, arrays[which], pull_back, is_implicit)
+            except (NotImplementedError, ValueError, jax.errors.JaxRuntimeError) as error:
+                if not is_refusal(error) or (which == 0 and example.name.startswith(DIFFERENTIABLE)):
+                    raise
