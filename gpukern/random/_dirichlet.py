@@ -15,7 +15,8 @@ from .._core.shards import Shard
 from .._core.splits import Rows
 from .._interop import apply, traceable
 from ..backends.interface import Array, Computer, Stream
-from ._gradients import LEAST_FLOAT16_SHARE, nan_at_zero, raised, require_positive, unrounded, with_same_noise
+from ._floors import LEAST_FLOAT16_SHARE, raised
+from ._gradients import nan_at_zero, require_positive, unrounded, with_same_noise
 from ._laws import TOO_NARROW, WIDEN, float_dtypes
 from ._weights import require_weights
 
@@ -48,10 +49,14 @@ def _run_slopes(backend: Computer, results: list[Array], args: Args, stream: Str
     backend.gamma_slopes(results[0], args.alpha, False, stream, origin)
 
 
+def _mean_slope(alpha: Any) -> Any:
+    return 1 / alpha.sum(-1)[..., None]
+
+
 def _gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
     shares, by_log = unrounded(call, call.op, log=False), cotangents[0]
     if not call.static["log"]:
-        by_log = by_log * raised(call, shares, LEAST_FLOAT16_SHARE, ("alpha",), lambda own: 1 / own.sum(-1)[..., None])
+        by_log = by_log * raised(call, shares, by_log, LEAST_FLOAT16_SHARE, ("alpha",), _mean_slope)
     (slopes,) = with_same_noise(call, DIRICHLET_SLOPES, positive=("alpha",))
     return {"alpha": (by_log - shares * by_log.sum(-1)[..., None]) * nan_at_zero(call, slopes, call.arrays["alpha"])}
 

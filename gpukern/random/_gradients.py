@@ -8,7 +8,7 @@ sharding give both the same noise. _dirichlet.py does likewise.
 import dataclasses
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -20,12 +20,8 @@ from .._core.keys import Key
 from .._core.operation import KEY_STEP, Args, Call, Op, Spec
 from .._interop import apply, of_one_library
 from ..backends.interface import Array, Computer, Law, Origin, Stream
+from ._floors import LEAST_FLOAT16_SHARE, raised
 from ._laws import law_shape, sampler
-
-# The share of a draw's gradient by which its floor may be wrong. See `floor_is_harmless`.
-FLOOR_BIAS = 1 / 32
-# What a float16 share is raised to. A gamma draw is raised to the least normal number.
-LEAST_FLOAT16_SHARE = 2.0**-24
 
 
 def require_positive(backend: Computer, args: Args) -> None:
@@ -85,30 +81,6 @@ def nan_at_zero(call: Call, slopes: Any, parameter: Any) -> Any:
     return slopes if call.check else slopes / (parameter != 0)
 
 
-def floor_is_harmless(floor: float, shape: Any, mean_slope: Any) -> Any:
-    """Whether a draw that was raised to `floor` may pass for the true one in a gradient.
-
-    A logarithm of the draw divides its cotangent by the floor, and is right only if the floor is multiplied back.
-    That adds about floor / shape**2 to the gradient of the mean draw, whose true value is `mean_slope`.
-    """
-    return shape * shape * mean_slope * FLOOR_BIAS >= floor
-
-
-def raised(call: Call, draws: Any, floor: float, names: Sequence[str], mean_slope: Callable[..., Any]) -> Any:
-    """Unrounded draws, raised to the `floor` of a float16 result where that is harmless or the call is `floored`."""
-    if call.static["result"] != FLOAT16:
-        return draws
-    is_raised = draws < floor
-    if not call.static.get("floored"):
-        parameters = [call.arrays[name] for name in names]
-        if not all(arguments.is_number(own) or of_one_library(own, draws) for own in parameters):
-            return draws
-        # The sums bring float16 parameters to the working precision.
-        wide = [own + 0 * is_raised * draws for own in parameters]
-        is_raised = is_raised & floor_is_harmless(floor, wide[0], mean_slope(*wide))
-    return draws * ~is_raised + floor * is_raised
-
-
 def uniform_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]) -> dict[str, Any]:
     unit = unrounded(call, _UNIT_UNIFORM)
     return {"low": cotangents[0] * (1 - unit), "high": cotangents[0] * unit}
@@ -137,7 +109,7 @@ def gamma_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any]
     if call.static["law"] == "Gamma":
         draws = unrounded(call, _CHECKED_GAMMA, positive=("scale",) if "scale" in call.wanted else ())
         floor = float(ml_dtypes.finfo(FLOAT16).smallest_normal)
-        by_log = by_log * raised(call, draws, floor, ("shape", "scale"), lambda shape, scale: scale)
+        by_log = by_log * raised(call, draws, by_log, floor, ("shape", "scale"), lambda shape, scale: scale)
     if "shape" in call.wanted:
         (slopes,) = with_same_noise(call, _CHECKED_GAMMA_SLOPES, positive=("shape",))
         found["shape"] = by_log * nan_at_zero(call, slopes, call.arrays["shape"])
@@ -153,6 +125,6 @@ def beta_gradient(call: Call, results: Sequence[Any], cotangents: Sequence[Any])
         # The cotangent of ln(1 - x) was divided by the gap that the caller sees, which is at least one last place.
         rest = 1 - with_same_noise(call, call.op)[0] if call.static["result"].itemsize == 2 else rest
         rest = rest + (rest == 0) * float(ml_dtypes.finfo(call.static["result"]).epsneg)
-    share = raised(call, share, LEAST_FLOAT16_SHARE, ("a", "b"), lambda a, b: b / (a + b) ** 2)
+    share = raised(call, share, cotangents[0], LEAST_FLOAT16_SHARE, ("a", "b"), lambda a, b: b / (a + b) ** 2)
     by_logit = cotangents[0] * share * rest
     return {"a": by_logit * of_a, "b": -by_logit * of_b}

@@ -17,9 +17,10 @@ _AsPlainTensors = subclass_disabler()
 _LOGARITHMS = {"log": "x", "log2": "x", "log10": "x", "xlogy": "x", "log1p": "1 + x", "logit": "x / (1 - x)"}
 # These move values or change their dtype, so the twins follow.
 _COPIES = {"to", "float", "double", "type_as", "cpu", "cuda", "clone", "contiguous", "__getitem__", "select"}
-_COPIES |= {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "permute"}
+_COPIES |= {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "permute", "t"}
+_COPIES |= {"view_as", "expand_as", "broadcast_to", "repeat", "narrow", "gather", "index_select", "flip", "movedim"}
 # These only shift a logarithm.
-_PRODUCTS = frozenset(("mul", "div"))
+_PRODUCTS = frozenset(("mul", "div", "prod", "cumprod"))
 # These change the values, and so outdate the twins.
 _WRITES = {name for name in dir(torch.Tensor) if name[0] != "_" and name[-1] == "_"} - {"requires_grad_"}
 _WRITES |= {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"}
@@ -50,7 +51,8 @@ class ClampedDraws(torch.Tensor):  # type: ignore[misc]
         draws: Any = args[place] if name and place < len(args) and "out" not in options else None
 
         def of(twin: Any) -> Any:
-            return function(*args[:place], twin, *args[place + 1 :], **options)
+            later = [twins_of(own).get("x", own) if name in _PRODUCTS else own for own in args[place + 1 :]]
+            return function(*args[:place], twin, *later, **options)
 
         with _AsPlainTensors():
             twins = twins_of(draws)

@@ -10,7 +10,7 @@ from .._core.torch_private import is_all_true
 from .._interop import apply, traceable
 from ..random._dirichlet import DIRICHLET
 from ..random._elementwise import BETA, GAMMA
-from ..random._gradients import LEAST_FLOAT16_SHARE, floor_is_harmless
+from ..random._floors import LEAST_FLOAT16_SHARE, floor_is_harmless
 from ..random._laws import float_dtypes, law_options
 from ._clamped import twins_of, with_true_gradients
 

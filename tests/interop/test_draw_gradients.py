@@ -115,10 +115,19 @@ def test_a_lowered_beta_has_the_gradients_of_x_and_of_both_logarithms(b, dtype):
         assert found == pytest.approx(trigamma(b), rel=0.05)
 
 
+def test_the_logarithm_of_a_broken_stick():
+    def logs(b):
+        pieces = gk.torch.Beta(1.0, b, rng=0).rsample([3])
+        return (pieces[2] * (1 - pieces).cumprod(0)[1]).log()
+
+    b = 2**-14
+    assert mean_gradient(logs, b, torch.float32, N) == pytest.approx(2 * trigamma(b), rel=0.05)
+
+
 @pytest.mark.parametrize("shape", [0.05, 2**-8])
 def test_a_float16_gamma_has_the_gradients_of_x_and_of_its_logarithm(shape):
     def draws(shape):
-        return gk.torch.Gamma(shape, 1.0, rng=0).rsample()
+        return gk.torch.Gamma(shape, 1.0, validate_args=False, rng=0).rsample()
 
     def logs(shape):
         return draws(shape).log()
@@ -130,7 +139,7 @@ def test_a_float16_gamma_has_the_gradients_of_x_and_of_its_logarithm(shape):
 
 def test_a_draw_that_was_changed_in_place_has_its_new_logarithm():
     def logs(shape):
-        return gk.torch.Gamma(shape, 1.0, rng=0).rsample().clamp_(min=2).log2()
+        return gk.torch.Gamma(shape, 1.0, validate_args=False, rng=0).rsample().clamp_(min=2).log2()
 
     shape = torch.full((9,), 1e-3, dtype=torch.float16, requires_grad=True)
     for function in (logs, torch.compile(logs, fullgraph=True, backend="aot_eager")):
@@ -145,15 +154,37 @@ def test_clamped_draws_serve_as_any_tensor_does():
     assert type(draws.detach()) is type(draws + 1) is torch.Tensor
 
 
+def float16_draws(name, a, stack=torch.stack):
+    options = {"dtype": "float16", "rng": 0, "differentiable": True}
+    if name == "dirichlet":
+        return dirichlet(stack([a, 1 + 0 * a], 1), **options)[:, 0]
+    return getattr(gk.random, name)(a, 1, **options)
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_logarithm_whose_gradient_float16_has_lost_is_refused(name):
+    def logs(a):
+        return float16_draws(name, a).log().sum() / 1024
+
+    def in_jax(function):
+        return jax.jit(jax.grad(lambda a: function(float16_draws(name, a, jax.numpy.stack)).sum() / 1024))(shapes)
+
+    shapes = np.full(N, 1e-3, np.float32)
+    for function in (logs, torch.compile(logs, fullgraph=True, backend="aot_eager"))[: 1 + (name == "gamma")]:
+        with pytest.raises(ValueError, match="log=True"):
+            function(torch.tensor(shapes, requires_grad=True)).backward()
+    with pytest.raises(jax.errors.JaxRuntimeError, match="log=True"):
+        jax.block_until_ready(in_jax(jax.numpy.log))
+    # E[(x - 1)**2] falls with the shape: by 1 for gamma, and by 1.5 for a share.
+    assert 1024 * in_jax(lambda x: (x - 1) ** 2).mean() == pytest.approx(-1 if name == "gamma" else -1.5, abs=0.8)
+
+
 @pytest.mark.parametrize("name", DRAWS)
 def test_the_logarithm_of_a_float16_draw_that_underflows(name):
     shape = 0.05 if name == "gamma" else 0.02
 
     def logs(a):
-        options = {"dtype": "float16", "rng": 0, "differentiable": True}
-        if name == "dirichlet":
-            return dirichlet(torch.stack([a, torch.ones_like(a)], 1), **options)[:, 0].log() / 1024
-        return getattr(gk.random, name)(a, 1, **options).log() / 1024
+        return float16_draws(name, a).log() / 1024
 
     expected = trigamma(shape) - (name != "gamma") * trigamma(shape + 1)
     assert 1024 * gradient(logs, np.full(N, shape)).mean() == pytest.approx(expected, rel=0.05)

@@ -54,6 +54,14 @@ DRAWS = {
 }
 
 
+def test_clamped_draws_of_float16_refuse_a_logarithm():
+    shape = put(np.full(1024, 0.01, np.float32)).requires_grad_()
+    draws = gk.random.gamma(shape, dtype="float16", rng=1, differentiable=True)
+    assert torch.autograd.grad(draws.sum(), shape, retain_graph=True)[0].isfinite().all()
+    with pytest.raises(ValueError, match="log=True"):
+        draws.log().sum().backward()
+
+
 def test_clamped_draws_have_the_cpus_gradients():
     def gradients(put):
         b = put(np.full(256, 1e-4, np.float32)).requires_grad_()
