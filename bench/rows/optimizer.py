@@ -19,6 +19,8 @@ _BILLION = [2048 * 128_256, *_LAYER * 16, 2048]
 _WIDTH = 512
 # A step reads the gradient, and reads and writes the parameter and both moments.
 _BYTES, _BYTES_WITH_MXFP8 = 2 + 4 + 8, 2 + 4 + 4 * (1 + 1 / 32)
+# With powers of two, PyTorch's step has the same bits on every device.
+_SGD = functools.partial(torch.optim.SGD, lr=2**-10, momentum=0.5)
 Step = Callable[[], Any]
 
 
@@ -77,7 +79,7 @@ def _adding(add: Callable[[list[Any], list[Any]], Any], sizes: Sequence[int]) ->
 
 
 def _rounded_sgd(params: list[Any]) -> Any:
-    return gk.torch.StochasticRounding(torch.optim.SGD(params, momentum=0.9))
+    return gk.torch.StochasticRounding(_SGD(params))
 
 
 def _any_optimizer(inputs: Callable[[int], tuple[Any, ...]], gpu: bool) -> Iterator[Row]:
@@ -90,10 +92,10 @@ def _any_optimizer(inputs: Callable[[int], tuple[Any, ...]], gpu: bool) -> Itera
         name = f"stochastic_add on lists, {model}"
         yield Row(name, sum(sizes), inputs, ours, peers, 6, targets, tenfold=not gpu, on_tensors=True)
     model, sizes = ("a 1B model in bfloat16", _BILLION) if gpu else ("4 x 2^22 bfloat16", [2**22] * 4)
-    peers = {"PyTorch, nearest": _optimizer(functools.partial(torch.optim.SGD, momentum=0.9), sizes)}
+    peers = {"PyTorch, nearest": _optimizer(_SGD, sizes)}
     name, ours = f"StochasticRounding(SGD).step, {model}", _optimizer(_rounded_sgd, sizes)
     targets = {"native": {"fastest": 0}, "numpy": {"eager PyTorch": 0}}
-    yield Row(name, sum(sizes), inputs, ours, peers, 10, targets, exact=False, tenfold=not gpu, on_tensors=True)
+    yield Row(name, sum(sizes), inputs, ours, peers, 10, targets, tenfold=not gpu, on_tensors=True)
 
 
 def optimizer(machine: Cpu) -> Iterator[Row]:
