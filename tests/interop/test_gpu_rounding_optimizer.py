@@ -1,6 +1,9 @@
 """`StochasticRounding` and `stochastic_add` on lists, with CUDA tensors."""
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
@@ -10,7 +13,7 @@ from tests.interop.gpu import assert_tensors, capturing, refused_in_a_graph, to_
 from tests.stored import through_torch
 from tests.support import BFLOAT16, reference
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.frameworks, pytest.mark.gpu]
 
 
 class Unlisted(torch.optim.SGD):

@@ -2,10 +2,14 @@
 
 import pytest
 
+pytest.importorskip("torch")
+
 from tests.interop.frameworks import run_ranks
 from tests.interop.optimizer_ranks import load, new_model, take_steps
 from tests.interop.rounding_ranks import OPTIMIZERS, SAVED_STEP, STEPS, whole_weights, wrapped
 from tests.support import assert_same_bits
+
+pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture(scope="module")

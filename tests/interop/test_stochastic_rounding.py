@@ -5,6 +5,9 @@ import functools
 import signal
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch import optim
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -15,6 +18,7 @@ from gpukern.torch import StochasticRounding, _stochastic_rounding
 from tests.stored import through_torch
 from tests.support import DATA, SIGMAS
 
+pytestmark = pytest.mark.frameworks
 SHAPES = [(16, 24), (40, 8), (3, 5)]
 MOMENTUM = functools.partial(optim.SGD, momentum=0.9, weight_decay=0.1)
 

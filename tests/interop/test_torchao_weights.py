@@ -1,6 +1,10 @@
 """The weights of torchao's low-precision training are stepped as the tensors that they wrap."""
 
 import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("torchao")
+
 import torch
 from torchao.float8.float8_training_tensor import LinearMMConfig
 from torchao.float8.fsdp_utils import WeightWithDynamicFloat8CastTensor
@@ -11,6 +15,7 @@ from torchao.prototype.quantized_training import bitnet, int8, int8_mixed_precis
 import gpukern as gk
 from tests.stored import through_torch
 
+pytestmark = pytest.mark.frameworks
 WRAPPERS = {
     "float8": lambda own: WeightWithDynamicFloat8CastTensor(own, LinearMMConfig(), torch.float8_e4m3fn),
     "mxfp8": lambda own: MXFP8TrainingWeightWrapperTensor(own, MXFP8TrainingOpConfig()),

@@ -4,10 +4,15 @@ import copy
 import re
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 import gpukern as gk
 from tests.support import ROOT
+
+pytestmark = pytest.mark.frameworks
 
 
 def after_recipe(heading, number=0, **names):
@@ -37,8 +42,7 @@ def test_a_step_too_small_for_nearest_rounding_moves_the_weights(heading):
     ("number", "moment", "dtype"), [(0, "exp_avg_codes", torch.uint8), (1, "exp_avg", torch.bfloat16)]
 )
 def test_the_trainer_follows_its_arguments_and_resumes_with_the_same_bits(tmp_path, number, moment, dtype):
-    import transformers
-
+    transformers = pytest.importorskip("transformers")
     config = transformers.LlamaConfig(
         vocab_size=128, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
     )
