@@ -44,5 +44,7 @@ def no_gradient(op: Op, name: str, remedy: str) -> str:
     """The message for a gradient that is missing. `remedy` is the library's way to make the input a constant."""
     if op.name.endswith(("_gradient", "_slopes")):
         return f"gpukern has no second derivatives: {op.name} cannot be differentiated. For a constant, use {remedy}"
+    if not name.isidentifier():
+        remedy = remedy.replace(name, "value")
     message = f"{op.name} has no gradient in {name}. To treat the result as a constant, pass {remedy}"
     return f"{message}. For a straight-through gradient, use fake_quantize" if "quantize" in op.name else message
