@@ -45,7 +45,8 @@ template <class T> DEVICE T element_at(const T* data, i64 at) { return data[at];
 template <class T, int SPANS> DEVICE T element_at(const Broadcast<T, SPANS>& operand, i64 at) {
     u64 source = 0;
 #pragma unroll
-    for (int k = 0; k < SPANS; ++k) source += at / operand.span[k].repeat % operand.span[k].length * operand.span[k].stride;
+    for (int k = 0; k < SPANS; ++k)
+        source += at / operand.span[k].repeat % operand.span[k].length * operand.span[k].stride;
     return operand.data[source];
 }
 

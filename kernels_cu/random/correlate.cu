@@ -1,5 +1,5 @@
-// out[rows][length] = mean[length] + the product of normals[rank][rows], transposed, and factor[rank][length]. Defined by
-// the caller: OUT and MEAN. Each sum runs over the rank in order, and the mean comes last. That FIXES BITS.
+// out[rows][length] = mean[length] + the product of normals[rank][rows], transposed, and factor[rank][length]. Defined
+// by the caller: OUT and MEAN. Each sum runs over the rank in order, and the mean comes last. That FIXES BITS.
 #include "common/access.cuh"
 
 constexpr int RUN = CORRELATE_ROWS;

@@ -15,7 +15,8 @@ DEVICE Run<Drawn, RUN> draw_chosen(i64 chosen, const Stream& stream, u64 group, 
 
 template <class Out> DEVICE Out finished(Drawn drawn, Given given) {
     if constexpr (!Format<Out>::IS_FLOAT) return drawn;
-    else return is_nan(drawn) | is_nan(given.a) | is_nan(given.b) | is_nan(given.c) ? quiet_nan<Out>() : convert<Out>(drawn);
+    else return is_nan(drawn) | is_nan(given.a) | is_nan(given.b) | is_nan(given.c) ? quiet_nan<Out>()
+                                                                                    : convert<Out>(drawn);
 }
 
 // These laws are bound by arithmetic, so whole runs get no second copy of the loop, which would compile twice as long.

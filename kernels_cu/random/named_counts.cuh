@@ -76,7 +76,8 @@ struct Hypergeometric : ByRejection<Hypergeometric> {
         width = square_root(variance + 0.5) * 1.7155277699214135 + 0.8989161620588988;
         cells = {{mode + 1.0, total - rare - part + mode + 1.0, rare - mode + 1.0, part - mode + 1.0}};
         slope = logarithm(cells[0] * cells[1] / (cells[2] * cells[3]));
-        errors = stirling_error(cells[0]) + stirling_error(cells[1]) + stirling_error(cells[2]) + stirling_error(cells[3]);
+        errors = stirling_error(cells[0]) + stirling_error(cells[1]) + stirling_error(cells[2]) +
+                 stirling_error(cells[3]);
     }
 
     // ln Gamma(cell + step) - ln Gamma(cell), less step (ln cell - 1), plus the cell's Stirling error. It has no term
@@ -89,7 +90,8 @@ struct Hypergeometric : ByRejection<Hypergeometric> {
         const auto [good, bad, sample] = given;
         const f64 height = TwoSided(up).value(), x = centre + width * (TwoSided(across).value() - 0.5) / height;
         const f64 k = float_of(whole_part(clamped(x, 0.0, most))), step = k - mode;
-        const f64 fall = growth(cells[0], step) + growth(cells[1], step) + growth(cells[2], -step) + growth(cells[3], -step);
+        const f64 fall = growth(cells[0], step) + growth(cells[1], step) + growth(cells[2], -step) +
+                         growth(cells[3], -step);
         const bool is_under = logarithm(height) * 2.0 <= errors - fall - step * slope;
         const f64 rare_in_sample = either(sample + sample > good + bad, lesser(good, bad) - k, k);
         const f64 count = either(good > bad, sample - rare_in_sample, rare_in_sample);

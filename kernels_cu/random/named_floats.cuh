@@ -57,11 +57,15 @@ struct Triangular : FromOneWord<Triangular> {
 };
 
 struct Pareto : FromOneWord<Pareto> {
-    static DEVICE f64 value(Given given, u64 word) { return exponential_less_one(TwoSided(word).exponential() / given.a); }
+    static DEVICE f64 value(Given given, u64 word) {
+        return exponential_less_one(TwoSided(word).exponential() / given.a);
+    }
 };
 
 struct Power : FromOneWord<Power> {
-    static DEVICE f64 value(Given given, u64 word) { return exponential_of_any(-TwoSided(word).exponential() / given.a); }
+    static DEVICE f64 value(Given given, u64 word) {
+        return exponential_of_any(-TwoSided(word).exponential() / given.a);
+    }
 };
 
 struct Weibull : FromOneWord<Weibull> {
@@ -79,7 +83,8 @@ struct Lognormal {
     }
 };
 
-// Michael, Schucany and Haas (1976). Their two roots are mean / ratio and mean * ratio, and nothing cancels in that form.
+// Michael, Schucany and Haas (1976). Their two roots are mean / ratio and mean * ratio, and nothing cancels in that
+// form.
 struct Wald {
     static DEVICE auto draw(const Stream& stream, u64 group, const GivenRun<RUN>& given) {
         const auto normal = normals<f64, RUN>(stream, group);
@@ -183,7 +188,9 @@ struct BetaToZero {
         const auto a = run_of([&](int i) { return clamped(given[i].a, 0x1p-1074, largest_value<f64>()); });
         const auto b = run_of([&](int i) { return clamped(given[i].b, 0x1p-1074, largest_value<f64>()); });
         const Gammas<f64, RUN> first(stream, group, a), second(stream, group, b, GAMMA_SLOTS);
-        const auto gap = [&](int i) { return shifted_boost(first.slack[i], a[i]) - shifted_boost(second.slack[i], b[i]); };
+        const auto gap = [&](int i) {
+            return shifted_boost(first.slack[i], a[i]) - shifted_boost(second.slack[i], b[i]);
+        };
         const bool are_boosted = any_in_run([&](int i) { return lesser(a[i], b[i]) < 1.0; });
         const auto gaps = are_boosted ? run_of(gap) : Run<f64, RUN>{};
         const auto root = roots_of(are_boosted, [&](int i) { return -absolute(gaps[i]); });
@@ -215,8 +222,8 @@ DEVICE f64 angle_of(f64 rise, f64 base) {
 }
 
 // Best and Fisher (1979), in the tangent of half the angle, where their cosine would lose a small angle's digits. That
-// tangent is proposed as `width` times a Cauchy variate. With s for the sine squared of half the angle, the density over
-// the proposal's is then in proportion to c e^-c, where c = offset + 2 kappa s.
+// tangent is proposed as `width` times a Cauchy variate. With s for the sine squared of half the angle, the density
+// over the proposal's is then in proportion to c e^-c, where c = offset + 2 kappa s.
 struct VonMises : ByRejection<VonMises> {
     f64 centre, offset, width, stiffness;
 

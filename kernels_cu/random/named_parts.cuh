@@ -76,7 +76,8 @@ struct TwoSided {
     DEVICE f64 exponential() const { return either(is_high, distance + (value() - 1.0), 0.0) - logarithm(value()); }
 };
 
-// A standard Cauchy variate's size, as the tangent of a uniform angle. Neither part is 0. The low bit is left for a sign.
+// A standard Cauchy variate's size, as the tangent of a uniform angle. Neither part is 0. The low bit is left for a
+// sign.
 struct Tangent {
     f64 rise, base;
 
@@ -91,7 +92,8 @@ struct Tangent {
 // flat, so they come from the word's low 23. Every integer can then be drawn.
 DEVICE i64 count_of(f64 x, u64 word) {
     const u64 untrusted = greater<i64>((i64)(to_bits(lesser(x, 0x1p62)) >> 52) - (1023 + 39), 0);
-    const u64 whole = whole_part(either(x < 0x1p63, x, 0.0)), low = word << (63 - untrusted) << 1 >> (63 - untrusted) >> 1;
+    const u64 whole = whole_part(either(x < 0x1p63, x, 0.0));
+    const u64 low = word << (63 - untrusted) << 1 >> (63 - untrusted) >> 1;
     return x < 0x1p63 ? (i64)((whole >> untrusted << untrusted) | low) : LARGEST_COUNT;
 }
 
@@ -107,8 +109,9 @@ template <class Value> struct Attempt {
 // An attempt fails less than four times in five, so this is never reached.
 constexpr int REJECTION_ATTEMPTS = 256;
 
-// Calls Law(given[i]).attempt(word, word) until it accepts. Element i draws from position(i) of the stream, one slot for
-// each attempt. One loop serves the whole run, so a warp waits for its unluckiest lane once and not for each element.
+// Calls Law(given[i]).attempt(word, word) until it accepts. Element i draws from position(i) of the stream, one slot
+// for each attempt. One loop serves the whole run, so a warp waits for its unluckiest lane once and not for each
+// element.
 template <class Law, class Position>
 DEVICE auto draw_by_rejection(const Stream& stream, const GivenRun<RUN>& given, Position position) {
     constexpr int AT_ONCE = COUNTS_RETRIES_AT_ONCE;

@@ -3,8 +3,8 @@
 #include "common/access.cuh"
 #include "common/collectives.cuh"
 
-// remainders[rows] is 1 less the sum of a row's first `counted`. Unless it is null, completed[rows][length] gets the rows
-// with the remainder in place of the last probability, where the two are more than `tolerance` apart.
+// remainders[rows] is 1 less the sum of a row's first `counted`. Unless it is null, completed[rows][length] gets the
+// rows with the remainder in place of the last probability, where the two are more than `tolerance` apart.
 KERNEL(BLOCK) find_remainders(f64* remainders, f64* completed, const IN* probabilities, i64 rows, i64 length,
                               i64 counted, f64 tolerance) {
     for_each_team<TEAM>(rows, [&](i64 row, bool active) {
@@ -23,6 +23,7 @@ KERNEL(BLOCK) find_remainders(f64* remainders, f64* completed, const IN* probabi
         const f64 rest = (float_of((1ll << 31) - coarse) * 0x1p31 - float_of(fine)) * 0x1p-62;
         const f64 last = convert<f64>(own[length - 1]);
         remainders[row] = rest;
-        if (completed) completed[(row + 1) * length - 1] = absolute(rest - last) <= tolerance ? last : greater(rest, 0.0);
+        if (completed)
+            completed[(row + 1) * length - 1] = absolute(rest - last) <= tolerance ? last : greater(rest, 0.0);
     });
 }

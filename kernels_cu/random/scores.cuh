@@ -15,7 +15,8 @@ struct Softmax {
     Real detail;
 };
 
-// How far a token's log-probability lies below the peak's. It stays finite, so that its product with a weight of 0 is 0.
+// How far a token's log-probability lies below the peak's. It stays finite, so that its product with a weight of 0 is
+// 0.
 DEVICE Real depth_of(Real log_share) { return ieee_min(ieee_negate(log_share), (Real)1024); }
 
 // How many elements before `row` a wide access could start. An adjusted row is read from its own start, where its

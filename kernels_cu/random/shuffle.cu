@@ -1,5 +1,5 @@
-// The first `draws` cards of a shuffled deck of `cards`, for each row: out[rows][draws]. Row r's cards are numbered from
-// r * cards on.
+// The first `draws` cards of a shuffled deck of `cards`, for each row: out[rows][draws]. Row r's cards are numbered
+// from r * cards on.
 //
 // The shuffle is Fisher and Yates's: step i swaps places i and targets[i], a uniform integer in [i, cards). That FIXES
 // BITS. It is unbiased, and has no ties to break. A thread can take a short row's steps in turn. Otherwise each card is

@@ -1,8 +1,8 @@
 // out[rows][length], which shares `sample` balls, drawn without replacement, among `length` colours. totals[length + 1]
 // has the balls before each colour.
 //
-// As in multinomial_counts.cu, the colours are the leaves of a binary tree, and a node's count waits in the place of its
-// first. One hypergeometric draw splits it, from the position of its right half's first colour. That FIXES BITS.
+// As in multinomial_counts.cu, the colours are the leaves of a binary tree, and a node's count waits in the place of
+// its first. One hypergeometric draw splits it, from the position of its right half's first colour. That FIXES BITS.
 #define ONE_LAW 0
 #include "random/named_counts.cuh"
 
@@ -22,7 +22,8 @@ KERNEL(BLOCK, COUNTS_LEAST_BLOCKS) split_urn(i64* out, const i64* totals, i64 sa
             const i64 first = 2 * half * node, middle = totals[first + half];
             place[i] = row * length + first;
             const i64 drawn = row >= rows ? 0 : 2 * half < length ? out[place[i]] : sample;
-            given.set(i, {(f64)(middle - totals[first]), (f64)(totals[lesser(first + 2 * half, length)] - middle), (f64)drawn});
+            given.set(i, {(f64)(middle - totals[first]), (f64)(totals[lesser(first + 2 * half, length)] - middle),
+                          (f64)drawn});
             if (++node == nodes) {
                 node = 0;
                 ++row;
