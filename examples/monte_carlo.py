@@ -65,7 +65,7 @@ def priced(simulate: Callable[[int, int], Any], paths: int, steps: int) -> tuple
     start = time.perf_counter()
     paid = gk.to_numpy(simulate(paths, steps))
     seconds, discounted = time.perf_counter() - start, paid.astype(float) * math.exp(-RATE * YEARS)
-    return discounted.mean(), discounted.std() / math.sqrt(paths), seconds, hashlib.sha256(paid).hexdigest()[:12]
+    return discounted.mean(), discounted.std() / math.sqrt(paths), seconds, hashlib.sha256(paid.data).hexdigest()[:12]
 
 
 def main() -> None:

@@ -23,6 +23,18 @@ class Shard(NamedTuple):
 
 # Where a shard lies in the whole. An int is the first position of a contiguous one.
 Origin: TypeAlias = int | Shard
+# Where a shard lies, as a caller says it: its offset, and the whole's shape.
+Placement: TypeAlias = tuple[Offset, Size | None]
+WHOLE: Placement = (0, None)
+
+
+def checked_placement(offset: Any, full_shape: Any) -> Placement:
+    """As ints and tuples, which can be static options."""
+    if isinstance(offset, tuple | list):
+        offset = arguments.shape_of("offset", offset)
+    else:
+        offset = arguments.integer("offset", offset)
+    return offset, None if full_shape is None else arguments.shape_of("full_shape", full_shape)
 
 
 def first_position(offset: Any, shape: Shape, words_each: int = 1) -> int:

@@ -111,7 +111,7 @@ def _swizzled(x: Any, **options: Any) -> Any:
 
 def _add_lists(*arrays: Any, **options: Any) -> Any:
     """Each has its x and its update. The first is a shard, and the second is one that is cut along both axes."""
-    shards = {"offset": [FAR, (3, 5), 0], "full_shape": [None, (40, 101), None]}
+    shards: dict[str, Any] = {"offset": [FAR, (3, 5), 0], "full_shape": [None, (40, 101), None]}
     return rounding.stochastic_add(arrays[::2], arrays[1::2], -0.01, beta=0.999, **shards, **options)
 
 

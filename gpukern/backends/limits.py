@@ -8,16 +8,32 @@ import numpy as np
 from .._core.dtypes import LARGEST_FLOAT
 from .interface import LARGEST_MEAN
 
+
+def _is_no_interval(low: Any, high: Any) -> Any:
+    width = high - low
+    return (low > high) | (width > LARGEST_FLOAT) | (width != width)
+
+
+def _is_no_triangle(left: Any, mode: Any, right: Any) -> Any:
+    return (left > mode) | (mode > right) | (left == right) | (right - left > LARGEST_FLOAT)
+
+
+def _overdraws_urn(good: Any, bad: Any, sample: Any) -> Any:
+    return sample > good + bad
+
+
+def _waits_too_long(n: Any, p: Any) -> Any:
+    """The gamma variate behind a negative binomial count must be a Poisson mean, up to ten deviations."""
+    return (1 - p) * (n + np.sqrt(n) * 10) > p * LARGEST_MEAN
+
+
 # Whether a law's parameters are at odds with each other. Each takes numbers and arrays alike.
 RELATIONS: dict[str, Callable[..., Any]] = {
     "none": lambda *_: False,
-    "interval": lambda low, high: (low > high) | (high - low > LARGEST_FLOAT) | (high - low != high - low),
-    "triangle": lambda left, mode, right: (
-        (left > mode) | (mode > right) | (left == right) | (right - left > LARGEST_FLOAT)
-    ),
-    "urn": lambda good, bad, sample: sample > good + bad,
-    # The gamma variate behind a negative binomial count must be a Poisson mean, up to ten deviations.
-    "waiting": lambda n, p: (1 - p) * (n + np.sqrt(n) * 10) > p * LARGEST_MEAN,
+    "interval": _is_no_interval,
+    "triangle": _is_no_triangle,
+    "urn": _overdraws_urn,
+    "waiting": _waits_too_long,
 }
 
 

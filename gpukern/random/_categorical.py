@@ -71,7 +71,7 @@ def multinomial(
     >>> gk.random.multinomial([1e-30, 1.0, 1e-15], 3, rng=0).tolist()
     [1, 2, 0]
     """
-    if isinstance(num_samples, list | tuple) or getattr(num_samples, "shape", ()):
+    if isinstance(num_samples, list | tuple) or len(getattr(num_samples, "shape", ())) > 0:
         raise TypeError(
             f"num_samples must be an integer, got {arguments.describe(num_samples)}. This function draws categories; "
             "NumPy's multinomial(n, pvals), which counts them, is gk.random.default_rng(seed).multinomial(n, pvals)"

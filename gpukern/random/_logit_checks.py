@@ -35,10 +35,6 @@ def option_limits(args: Args) -> list[Limit]:
     return limits
 
 
-def token_limits(name: str, tokens: Any, length: int) -> list[Limit]:
-    return [Limit(name, tokens, 0, length - 1, f"be in [0, {length})")] if hasattr(tokens, "shape") else []
-
-
 def is_bad(backend: Computer, peaks: Peaks, limits: Sequence[Limit], drafts: Array | None = None) -> bool:
     """Only the reference says so at once. The functions below then word the error."""
     tightest = {limit.name: (limit.array, limit.low, limit.high) for limit in limits}

@@ -1,16 +1,15 @@
 """AdamW with stochastic rounding."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._core import arguments
-from .._core.arguments import Size
 from .._core.array_types import AnyArray, ArrayLike, Scalar
 from .._core.dtypes import E4M3, E8M0, FLOAT16, FLOATS, UINT8, DTypeSet, bytes_of
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar, shape_or_scalar
-from .._core.shards import Offset, origin_of, piece_of
+from .._core.shards import WHOLE, Placement, checked_placement, origin_of, piece_of
 from .._core.splits import uncut
 from .._interop import apply, host_values, local_shard, rng_for_shards, traceable
 from ..backends.interface import AdamwOptions, Array, Computer, Origin, Stream, Trained
@@ -20,9 +19,6 @@ from ._moments import RootBlocks
 from ._stochastic import NARROW
 
 STREAM = ("adamw_step",)
-# Where a shard lies: its offset and the whole's shape.
-Placement: TypeAlias = tuple[Offset, Size | None]
-WHOLE: Placement = (0, None)
 
 _MXFP8 = FORMATS["mxfp8"]
 _IN_BLOCKS = (Blocks, RootBlocks)
@@ -178,12 +174,7 @@ def _require_blocks_fit(name: str, place: int, moment: Blocks | RootBlocks, para
 def _placement(place: int, shard: Any) -> Placement:
     if not isinstance(shard, tuple | list) or len(shard) != 2:
         raise TypeError(f"shards[{place}] must be (offset, full_shape) or None, got {arguments.describe(shard)}")
-    offset, full_shape = shard
-    if isinstance(offset, tuple | list):
-        offset = arguments.shape_of("offset", offset)
-    else:
-        offset = arguments.integer("offset", offset)
-    return offset, None if full_shape is None else arguments.shape_of("full_shape", full_shape)
+    return checked_placement(*shard)
 
 
 def _placements(shards: Any, count: int) -> dict[int, Placement]:

@@ -10,7 +10,7 @@ from .._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, DTypeSet
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar
-from .._core.shards import Offset, origin_of, piece_of
+from .._core.shards import WHOLE, Placement, checked_placement, origin_of, piece_of
 from .._core.splits import Elementwise, uncut
 from .._core.tracing import jax_is_recording, torch_is_recording
 from .._interop import apply, can_write, is_array, local_shard, one_key, rng_for_shards, spec_of
@@ -20,7 +20,6 @@ NARROW = DTypeSet("float16, bfloat16 or float32", FLOAT16, BFLOAT16, FLOAT32)
 # FIXES BITS: a rounding takes two slots of its stream, so the first array has the noise of a call on it alone.
 SLOTS_EACH = 2
 _STREAM = ("stochastic_add",)
-_WHOLE = (0, None)
 _FACTORS = {"alpha": Input(number=float), "beta": Input(number=float)}
 
 
@@ -30,7 +29,7 @@ def check_factors(args: Args, inputs: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be finite, got {inputs[name]}")
 
 
-def _require_shapes_fit(x: Sequence[Any], updates: Sequence[Any], shards: dict[int, tuple[Offset, Any]]) -> None:
+def _require_shapes_fit(x: Sequence[Any], updates: Sequence[Any], shards: dict[int, Placement]) -> None:
     for place, (own, update) in enumerate(zip(x, updates, strict=True)):
         if update.shape != own.shape:
             raise ValueError(f"update[{place}] must have the shape of x[{place}], {own.shape}, got {update.shape}")
@@ -46,9 +45,9 @@ def _require_fit(args: Args, x: Sequence[Any]) -> None:
 
 
 def _add(backend: Computer, outs: Sequence[Array], x: Sequence[Array], args: Args, stream: Stream) -> None:
-    shards = dict(args.shards)
+    shards: dict[int, Placement] = dict(args.shards)
     additions = [
-        Addition(out, own, update, SLOTS_EACH * place, origin_of(*shards.get(place, _WHOLE), out.shape))
+        Addition(out, own, update, SLOTS_EACH * place, origin_of(*shards.get(place, WHOLE), out.shape))
         for place, (out, own, update) in enumerate(zip(outs, x, args.update, strict=True))
     ]
     backend.add_lists(additions, args.alpha, args.beta, stream)
@@ -139,23 +138,17 @@ def _one_for_each(name: str, value: Any, count: int) -> list[Any]:
     return list(value)
 
 
-def _shards(offset: Any, full_shape: Any, count: int) -> dict[int, tuple[Offset, Any]]:
+def _shards(offset: Any, full_shape: Any, count: int) -> dict[int, Placement]:
     """The offset and the whole's shape by place, for the arrays that are not whole."""
     is_unset = type(offset) is int and not offset
     if is_unset and full_shape is None:
         return {}
     offsets = [0] * count if is_unset else _one_for_each("offset", offset, count)
     shapes = [None] * count if full_shape is None else _one_for_each("full_shape", full_shape, count)
-    return {
-        place: (
-            arguments.shape_of("offset", own) if isinstance(own, list | tuple) else arguments.integer("offset", own),
-            None if shape is None else arguments.shape_of("full_shape", shape),
-        )
-        for place, (own, shape) in enumerate(zip(offsets, shapes, strict=True))
-    }
+    return dict(enumerate(map(checked_placement, offsets, shapes)))
 
 
-def _to_own_shards(lists: dict[str, list[Any]], shards: dict[int, tuple[Offset, Any]]) -> None:
+def _to_own_shards(lists: dict[str, list[Any]], shards: dict[int, Placement]) -> None:
     """Where a place's DTensors are laid out alike, this rank's shards replace them, and nothing is gathered."""
     for place, out in enumerate(lists["outs"]):
         given = {name: own[place] for name, own in lists.items() if own[place] is not None}
@@ -166,7 +159,7 @@ def _to_own_shards(lists: dict[str, list[Any]], shards: dict[int, tuple[Offset, 
             for name, array in given.items():
                 lists[name][place], corner, shape = local_shard(f"{name.removesuffix('s')}[{place}]", array)
             if shape:
-                shards[place] = piece_of(*shards.get(place, _WHOLE), shape, corner)
+                shards[place] = piece_of(*shards.get(place, WHOLE), shape, corner)
 
 
 def _has_dtensors(arrays: Sequence[Any]) -> bool:
@@ -181,7 +174,7 @@ def _suit_one_call(arrays: Sequence[Any]) -> bool:
 
 
 def _add_one_by_one(
-    lists: dict[str, list[Any]], factors: dict[str, Any], shards: dict[int, tuple[Offset, Any]], rng: Rng, check: bool
+    lists: dict[str, list[Any]], factors: dict[str, Any], shards: dict[int, Placement], rng: Rng, check: bool
 ) -> list[Any]:
     """With the bits of one call."""
     x, updates = (
@@ -192,7 +185,7 @@ def _add_one_by_one(
     key = rng if is_array(rng) else one_key(rng, lists["x"])
     results = []
     for place, (own, update) in enumerate(zip(lists["x"], lists["update"], strict=True)):
-        offset, full_shape = shards.get(place, _WHOLE)
+        offset, full_shape = shards.get(place, WHOLE)
         options: dict[str, Any] = {
             "stream": _STREAM,
             "rng": key,
@@ -205,7 +198,7 @@ def _add_one_by_one(
 
 
 def add_lists(
-    x: Sequence[Any],
+    x: Any,
     update: Any,
     factors: dict[str, Any],
     rng: Rng,

@@ -147,7 +147,7 @@ def stochastic_add(
         stream=("stochastic_add",),
         out=out,
         rng=rng,
-        offset=offset,
-        full_shape=full_shape,
+        offset=offset,  # type: ignore[arg-type]
+        full_shape=full_shape,  # type: ignore[arg-type]
         check=check,
     )[0]

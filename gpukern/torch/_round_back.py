@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 from .._core.dtypes import FLOAT32, DTypeSet
 from .._core.keys import Key
 from .._core.operation import Args, Input, Op, Spec
-from .._core.shards import origin_of
+from .._core.shards import Placement, origin_of
 from .._core.splits import uncut
 from .._interop import apply
 from ..backends.interface import Addition, Array, Computer, Origin, Stream
-from ..rounding._adamw import Placement
 from ..rounding._lists import NARROW, SLOTS_EACH
 
 # FIXES BITS: the stream, and the roundings that each parameter's place has room for.

@@ -7,10 +7,11 @@ import torch
 from .._core.dtypes import FLOAT64, DTypeSet
 from .._core.operation import Args, Input, Op, Spec
 from .._core.shapes import require_scalar
+from .._core.shards import Placement
 from .._core.splits import uncut
 from .._interop.torch.memory import torch_dtype
 from ..backends.interface import AdamwOptions, Array, Computer, Origin, Stream
-from ..rounding._adamw import LISTS, NUMBER, WRITTEN, Placement, require_lists_fit, trained_in
+from ..rounding._adamw import LISTS, NUMBER, WRITTEN, require_lists_fit, trained_in
 from ._moments import State, is_stored_as, local, moment_lists
 
 

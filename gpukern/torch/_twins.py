@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .._core.shards import WHOLE, Placement
 from .._interop import local_shard
-from ..rounding._adamw import WHOLE, Placement
 from ._moments import local, placed_like
 
 NARROW_FLOATS = (torch.bfloat16, torch.float16)

@@ -8,17 +8,24 @@ import numpy as np
 
 from ..._core.dtypes import E4M3, UINT64, DType
 from ..interface import Operand, Shard, Stream, Trained
-from .device import NULL, Device, ceil_div, plan, stream_arguments
+from .device import (
+    BYTES_BESIDE_A_LIST,
+    LEAST_PARAMETER_BYTES,
+    NOISE_GROUP,
+    NULL,
+    Device,
+    ceil_div,
+    even_rows,
+    plan,
+    stream_arguments,
+)
 from .sources import Module, module
 from .stand_ins import Struct, number_kind
 
 # The 64-bit words of `Entry` in adamw_prepare.cu, and of `Job` in adamw.cuh.
 _ENTRY_WORDS, _JOB_WORDS = 23, 20
-# The arguments of a kernel may take 4 KiB on any driver. Those beside its list take less than the second figure.
-_LEAST_PARAMETER_BYTES, _OTHER_BYTES = 4096, 128
-_COUNTS_CAPACITY = (_LEAST_PARAMETER_BYTES - _OTHER_BYTES) // 8
+_COUNTS_CAPACITY = (LEAST_PARAMETER_BYTES - BYTES_BESIDE_A_LIST) // 8
 _MX_BLOCK = 32
-_NOISE_GROUP = 8
 _DTYPES = ("float64", "float32", "float16", "bfloat16", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 # As Scalar::Kind in adamw_prepare.cu.
 _SCALAR_KINDS: dict[Any, int] = {kind: code for code, kind in enumerate((float, int, *map(np.dtype, _DTYPES)))}
@@ -53,10 +60,8 @@ def _rows_of(trained: Trained) -> Iterator[_JobRows]:
         if pitch > padded:
             spans = ((pitch // padded, padded), *spans)
         pitch = padded
-    (count, stride), *outer = spans or [(1, 0)]
-    starts = itertools.product(*[range(0, length * step, step) for length, step in reversed(outer)])
-    for job, distances in enumerate(starts):
-        yield _JobRows(job * count, count, width, pitch, first + sum(distances), stride)
+    for job, (distance, count, stride) in enumerate(even_rows(spans)):
+        yield _JobRows(job * count, count, width, pitch, first + distance, stride)
 
 
 def _dtypes(trained: Trained) -> tuple[DType, ...]:
@@ -98,7 +103,7 @@ def _entries_and_passes(device: Device, parameters: Sequence[Trained]) -> tuple[
         for trained in members:
             step, lr, *numbers = trained.options
             for rows in _rows_of(trained):
-                lead = _NOISE_GROUP - 1 if (rows.first | rows.stride) % _NOISE_GROUP else 0
+                lead = NOISE_GROUP - 1 if (rows.first | rows.stride) % NOISE_GROUP else 0
                 runs_across = ceil_div(lead + rows.pitch, run)
                 geometry = rows.height, rows.width, rows.first, rows.stride, runs_across, chunks, trained.place
                 entries.append([*_addresses(trained, rows), *geometry, *_scalar(step), *_scalar(lr), *numbers])
@@ -123,8 +128,8 @@ def adamw_step(
 ) -> None:
     entries, passes = _entries_and_passes(device, parameters)
     # A launch carries its whole list, however little of it is used, so there is a short one too.
-    short = (_LEAST_PARAMETER_BYTES - _OTHER_BYTES) // (8 * _ENTRY_WORDS)
-    long = (device.runtime.parameter_bytes - _OTHER_BYTES) // (8 * _ENTRY_WORDS)
+    short = (LEAST_PARAMETER_BYTES - BYTES_BESIDE_A_LIST) // (8 * _ENTRY_WORDS)
+    long = (device.runtime.parameter_bytes - BYTES_BESIDE_A_LIST) // (8 * _ENTRY_WORDS)
     capacity = short if len(entries) <= short else long
     kernels = module("rounding/adamw_prepare", CAPACITY=capacity, COUNTS_CAPACITY=_COUNTS_CAPACITY)
     jobs = device.memory.empty((len(entries), _JOB_WORDS), UINT64)

@@ -1,32 +1,37 @@
 """The launch plan of `stochastic_add` on lists: one launch for each pair of dtypes, while the list fits an argument."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..._core.dtypes import DType
 from ..interface import Addition, Operand, Shard, Stream
-from .device import NULL, Device, ceil_div, operand, plan, stream_arguments
+from .device import (
+    BYTES_BESIDE_A_LIST,
+    LEAST_PARAMETER_BYTES,
+    NOISE_GROUP,
+    NULL,
+    Device,
+    ceil_div,
+    even_rows,
+    operand,
+    plan,
+    stream_arguments,
+)
 from .sources import C_TYPES, module
 from .stand_ins import Struct
 
 # The 64-bit words of `Entry` in add_lists.cu.
 _ENTRY_WORDS = 10
-# The arguments of a kernel may take 4 KiB on any driver. Those beside its list take less than the second figure.
-_LEAST_PARAMETER_BYTES, _OTHER_BYTES = 4096, 128
-_NOISE_GROUP = 8
 
 
 def _entries(addition: Addition) -> Iterator[tuple[Addition, int, int]]:
     """Flat pieces whose rows lie evenly in the whole, each with its number of rows and their stride there."""
     origin = addition.origin
     first, width, spans = origin if isinstance(origin, Shard) else (origin, addition.out.size, ())
-    (rows, stride), *outer = spans or [(1, 0)]
-    starts = itertools.product(*[range(0, length * step, step) for length, step in reversed(outer)])
-    for index, distances in enumerate(starts):
+    for index, (distance, rows, stride) in enumerate(even_rows(spans)):
         piece = slice(index * rows * width, (index + 1) * rows * width)
         out, x, update = (None if array is None else array.reshape(-1)[piece] for array in addition[:3])
-        yield Addition(out, x, update, addition.slot, first + sum(distances)), rows, stride
+        yield Addition(out, x, update, addition.slot, first + distance), rows, stride
 
 
 def _listed(device: Device, entries: Sequence[tuple[Any, int, int]], capacity: int) -> tuple[Struct, int]:
@@ -34,9 +39,9 @@ def _listed(device: Device, entries: Sequence[tuple[Any, int, int]], capacity: i
     words, chunks = list[Any](), 0
     for (out, x, update, slot, first), rows, stride in entries:
         # A row that may start inside a group of the noise needs room for the positions before it.
-        starts_a_group = type(first) is int and not (first | stride) % _NOISE_GROUP
+        starts_a_group = type(first) is int and not (first | stride) % NOISE_GROUP
         width = out.size // rows
-        lead = 0 if starts_a_group else _NOISE_GROUP - 1
+        lead = 0 if starts_a_group else NOISE_GROUP - 1
         runs_across = ceil_div(lead + width, device.tuned["ROUNDING_RUN"])
         words += out, NULL if x is None else x, update, rows, width, first, stride, runs_across, chunks, slot
         chunks += ceil_div(rows * runs_across, device.tuned["LIST_CHUNK_RUNS"])
@@ -50,7 +55,8 @@ def add_lists(device: Device, additions: Sequence[Addition], alpha: Operand, bet
         if own.out.size:
             alike.setdefault((own.out.dtype, own.update.dtype, own.x is not None), []).extend(_entries(own))
     short, long = (
-        (size - _OTHER_BYTES) // (8 * _ENTRY_WORDS) for size in (_LEAST_PARAMETER_BYTES, device.runtime.parameter_bytes)
+        (size - BYTES_BESIDE_A_LIST) // (8 * _ENTRY_WORDS)
+        for size in (LEAST_PARAMETER_BYTES, device.runtime.parameter_bytes)
     )
     (alpha_type, alpha), (beta_type, beta) = operand(alpha, ()), operand(beta, ())
     for (dtype, update_dtype, adds), entries in alike.items():

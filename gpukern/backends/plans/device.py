@@ -7,7 +7,7 @@ an i64 or a u64, and a float an f64.
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ..interface import Backend, Computer, Launch, Module, Operand, Origin, Runtime, Shard, Stream
@@ -20,6 +20,10 @@ BLOCK, WIDE_BLOCK, WARP = GPU["BLOCK"], GPU["WIDE_BLOCK"], GPU["WARP"]
 NULL: Any = 0
 # The shared memory that a block gets on every GPU without asking.
 SHARED_BYTES = 48 * 1024
+# A kernel's arguments may take this much on any driver. Where one is a list, the others take less than the second.
+LEAST_PARAMETER_BYTES, BYTES_BESIDE_A_LIST = 4096, 128
+# One call of Philox gives the rounding noise of this many neighbouring positions.
+NOISE_GROUP = 8
 
 
 class Device(Computer):
@@ -116,6 +120,16 @@ def operand(value: Operand, shape: tuple[int, ...]) -> tuple[str, Any]:
         repeat, stride = repeat * whole, stride * length
     spans = spans or [[2**31, 1, 1]]  # one value: a long repeat, which a GPU still divides by in 32 bits
     return f"Broadcast<{element}, {len(spans)}>", Struct((value, *itertools.chain(*spans)))
+
+
+def even_rows(spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
+    """Cuts a `Shard` with these spans into groups of rows that lie evenly in the whole.
+
+    Each is given as its distance from the shard's first position, its number of rows, and their stride.
+    """
+    (rows, stride), *outer = spans or [(1, 0)]
+    for distances in itertools.product(*[range(0, length * step, step) for length, step in reversed(outer)]):
+        yield sum(distances), rows, stride
 
 
 def placement(origin: Origin) -> tuple[str, Any]:
