@@ -80,7 +80,7 @@ def find_unfit(name: str, parameters: Sequence[Operand], shape: tuple[int, ...])
     for piece in slices(math.prod(shape)):
         size, spread, reach = EXTENTS[name](*[read(value, shape, piece, FLOAT64) for value in parameters])
         power = (bits(np.maximum(size, LEAST_FLOAT32)) >> 52 << 52).view(FLOAT64)
-        width: np.ndarray = np.where(spread > 0, spread, reach)
+        width: Any = np.where(spread > 0, spread, reach)
         is_unfit = (reach > LARGEST_FLOAT32) | ((width > 0) & (width < power * 2.0**-17))
         if is_unfit.any():
             return piece.start + int(is_unfit.argmax())
