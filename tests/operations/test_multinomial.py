@@ -170,13 +170,13 @@ def test_fewer_draws_are_the_start_of_a_full_permutation(backend, dtype, scale):
 @pytest.mark.kernels
 def test_no_number_of_draws_times_every_category(monkeypatch):
     """What once made the 513th draw cost as much as a full permutation."""
-    counts, merge_sort = [], race_plan._Race.merge_sort
+    counts, merge_sort = [], race_plan._RaceLauncher.merge_sort
 
     def record(self, runners, listed, expected):
         self.device.memory.on_arrays(lambda _, own: counts.append(int(host(own)[0])), listed)
         merge_sort(self, runners, listed, expected)
 
-    monkeypatch.setattr(race_plan._Race, "merge_sort", record)
+    monkeypatch.setattr(race_plan._RaceLauncher, "merge_sort", record)
     with gk.use_backend("emulated"):
         for draws in (513, 4000):
             gk.random.multinomial(np.ones(40_000, np.float32), draws, rng=0)

@@ -151,11 +151,11 @@ def test_successive_calls_and_neighbours_have_independent_noise(backend):
         assert abs(np.corrcoef(first, other)[0, 1]) < SIGMAS / np.sqrt(N)
 
 
-def test_float8_is_ml_dtypes_on_the_host_and_codes_on_a_device(backend, put):
+def test_float8_keeps_its_dtype_on_the_host_and_on_a_device(put):
     x = np.array([1.0, -2.0], np.float32)
     expected = x.astype(ml_dtypes.float8_e5m2)
     assert_same_bits(stochastic_round(x, ml_dtypes.float8_e5m2, rng=0), expected)
     assert_same_bits(stochastic_round(x, "float8_e5m2", rng=0, out=np.empty_like(expected)), expected)
     on_device = stochastic_round(put(x), "float8_e5m2", rng=0)
-    assert_same_bits(on_device, expected if backend.name in ("numpy", "native") else expected.view(np.uint8))
+    assert_same_bits(on_device, expected)
     assert_same_bits(stochastic_round(put(x), BFLOAT16, rng=0), x.astype(BFLOAT16))
