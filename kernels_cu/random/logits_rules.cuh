@@ -54,10 +54,13 @@ struct Kept {
     DEVICE Reals uncut_weights(const Reals& logits) const {
         Reals all;
 #pragma unroll
-        for (int i = 0; i < ITEMS; ++i) {
-            const Real share = exponential(log_share(logits[i]));
-            all[i] = weight_if(passes_min_p(share), share);
+        for (int i = 0; i < ITEMS; ++i) all[i] = exponential(log_share(logits[i]));
+        if (to_bits(least_share)) {
+#pragma unroll
+            for (int i = 0; i < ITEMS; ++i) all[i] = either(passes_min_p(all[i]), all[i], (Real)0);
         }
+#pragma unroll
+        for (int i = 0; i < ITEMS; ++i) all[i] = all[i] * unit();
         return all;
     }
 

@@ -138,13 +138,16 @@ struct Claim {
         if (threadIdx.x % WARP == WARP - 1 && through) first = atomicAdd(candidate_count, through);
     }
 
-    DEVICE void fill(const Reals& logits, u32 start, const Candidates& list) const {
+    DEVICE void fill(const LogitRow& row, const Reals& logits, u32 start, const Candidates& list) const {
         u32 at = team_last<WARP>(first) + through;
         if (at > list.room) return;
 #pragma unroll 1
         for (u32 left = mask; left; left &= left - 1) {
             const int i = first_of(left);
-            --at, list.ranks()[at] = rank_of(element(logits, i)), list.tokens()[at] = start + i;
+            --at;
+            // To read a logit again from the cache takes fewer instructions than to pick it from the registers.
+            list.ranks()[at] = ADJUSTED ? rank_of(element(logits, i)) : row.rank_at(start + i);
+            list.tokens()[at] = start + i;
         }
     }
 };
@@ -208,7 +211,7 @@ KERNEL(BLOCK, SWEEP_LEAST_BLOCKS) sweep_rows(u64* masses, const IN* data, Layout
             if (keeps_masses)
                 if (const u64 sum = team_reduce<WARP>(mass, Sum()); threadIdx.x % WARP == 0) row_masses[tile] = sum;
         }
-        if (lists) claim.fill(logits, start, list);
+        if (lists) claim.fill(row, logits, start, list);
     });
     if (rules.weighs_all()) add_across_grid(&survey.total, total);
     if (RAW) add_across_grid(&survey.raw_total, raw_total);
