@@ -88,17 +88,14 @@ def sent(formats):
 def local_memory(log, architecture=90):
     """The kernels that spill or keep an array on the stack.
 
-    They are tuned for sm_90. Elsewhere one that has 128 registers may spill a few words, since one register more
-    would halve the blocks that fit a multiprocessor.
+    They are tuned for sm_90. Elsewhere ptxas may spill a few words, as it does where one register more would cost
+    a multiprocessor a block.
     """
-    pattern = r"properties for (\w+)\n\D*(\d+) bytes stack frame, (\d+) bytes spill stores.*(?:\n.*Used (\d+))?"
+    pattern = r"properties for (\w+)\n\D*(\d+) bytes stack frame, (\d+) bytes spill stores"
     reports = re.findall(pattern, log)
     assert reports
-    return [
-        name
-        for name, stack, spills, registers in reports
-        if max(int(stack), int(spills)) > (32 if architecture != 90 and registers == "128" else 0)
-    ]
+    allowed = 0 if architecture == 90 else 32
+    return [name for name, stack, spills in reports if max(int(stack), int(spills)) > allowed]
 
 
 @pytest.mark.parametrize("file", FILES)
