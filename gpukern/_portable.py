@@ -33,4 +33,15 @@ def to_numpy(x: ArrayLike) -> np.ndarray:
         return np.asarray(lazily_on_host(x).compute())
     if hasattr(x, "addressable_shards"):
         return np.array(x)
+    if hasattr(x, "resolve_conj"):
+        x = x.detach().resolve_conj().resolve_neg()
+    # No operation takes complex numbers, so they go in two parts.
+    if "complex" in str(x.dtype):
+        return _joined(to_host("x", x.real), to_host("x", x.imag))
     return to_host("x", x)
+
+
+def _joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    result = real.astype(np.result_type(real, np.complex64))
+    result.imag = imaginary
+    return result

@@ -15,6 +15,9 @@ _ATTRIBUTES = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides"
 # These give what the host can use, and so wait on a GPU.
 _TO_THE_HOST = {"item", "tolist", "tobytes", "tofile", "dump", "dumps"}
 _NOT_IN_CUPY = {"byteswap", "ctypes", "data", "getfield", "resize", "setfield", "setflags", "to_device"}
+_OPTIONS_NOT_IN_CUPY = {"where", "initial", "stable", "correction", "mean", "sorted"}
+# The only ufuncs that have these methods.
+_UFUNCS_WITH = {"reduce": (np.add, np.multiply), "accumulate": (np.add, np.multiply), "reduceat": (np.add,)}
 # For each of NumPy's functions that CuPy has, the one that works on these arrays. _namespace.py fills it.
 COUNTERPARTS: dict[Any, Callable[..., Any]] = {}
 
@@ -47,7 +50,24 @@ def refuse(value: Any) -> NoReturn:
     raise TypeError(f"Unsupported type {type(value)}: move it to the device with xp.asarray")
 
 
+def require_host_shape(shape: Any) -> None:
+    if any(isinstance(length, ndarray) for length in (shape if isinstance(shape, tuple | list) else [shape])):
+        raise TypeError("an array on a device cannot be interpreted as an integer: pass int(...) of it")
+
+
+def _require_in_cupy(function: Callable[..., Any], options: dict[str, Any]) -> None:
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and owner not in _UFUNCS_WITH.get(name, [owner]):
+        raise NotImplementedError(f"CuPy has no {owner.__name__}.{name}")
+    is_random = isinstance(owner, np.random.Generator | np.random.RandomState)
+    if (lacked := options.keys() & _OPTIONS_NOT_IN_CUPY) and not (is_random or function is np.copyto):
+        raise TypeError(f"CuPy's {name} has no option {lacked.pop()!r}")
+    if name in ("sort", "argsort") and options.get("kind") not in (None, "stable"):
+        raise ValueError("kind can only be None or 'stable'")
+
+
 def call(function: Callable[..., Any], args: Any, options: dict[str, Any], may_be_host: bool = False) -> Any:
+    _require_in_cupy(function, options)
     result = function(*on_host(args, may_be_host), **{name: on_host(own, may_be_host) for name, own in options.items()})
     # A function that gives back an argument, as one with `out` does, gives that very array.
     given = (*args, *options.values())
@@ -62,6 +82,24 @@ def call_ufunc(ufunc: Callable[..., Any], *args: Any, **options: Any) -> Any:
     if type(out) is tuple and len(out) == 1:
         options["out"] = out[0]
     return call(ufunc, args, options)
+
+
+def _host_index(index: Any) -> tuple[Any, ...]:
+    items = on_host(index if type(index) is tuple else (index,), may_be_host=True)
+    return tuple(slice(*on_host((own.start, own.stop, own.step))) if type(own) is slice else own for own in items)
+
+
+class Indexed:
+    """One of NumPy's objects that are indexed for an array, such as `r_` or `flat`."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    def __getitem__(self, index: Any) -> Any:
+        return on_device(self._source[on_host(index)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._source[on_host(index)] = on_host(value)
 
 
 class ndarray(NDArrayOperatorsMixin):
@@ -92,22 +130,34 @@ class ndarray(NDArrayOperatorsMixin):
         found = getattr(self._values, name)
         if name in _ATTRIBUTES or name in _TO_THE_HOST:
             return found
+        if name == "flat":
+            return Indexed(found)
         return (lambda *args, **options: self._method(name, args, options)) if callable(found) else on_device(found)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("shape", "real", "imag"):
+            setattr(self._values, name, on_host(value))
+        else:
+            super().__setattr__(name, value)
+
     def _method(self, name: str, args: Any, options: dict[str, Any]) -> Any:
+        for shape in args if name == "reshape" else ():
+            require_host_shape(shape)
         return call(getattr(np.ndarray, name), (self, *args), options, may_be_host=name == "take")
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use gk.to_numpy, or .get()")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        if getattr(np, ufunc.__name__, None) is ufunc and ufunc not in COUNTERPARTS:
+            return NotImplemented
         return call_ufunc(getattr(ufunc, method), *args, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
         return COUNTERPARTS[function](*args, **options) if function in COUNTERPARTS else NotImplemented
 
     def __getitem__(self, index: Any) -> "ndarray":
-        index = on_host(index if type(index) is tuple else (index,), may_be_host=True)
+        index = _host_index(index)
         # One element is a view too.
         return ndarray(self._values[index if any(item is ... for item in index) else (*index, ...)])
 
@@ -115,7 +165,7 @@ class ndarray(NDArrayOperatorsMixin):
         is_basic = not any(isinstance(item, ndarray | np.ndarray | list) for item in np.index_exp[index])
         if is_basic and (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill: move it to the device with xp.asarray")
-        self._values[on_host(index, may_be_host=True)] = on_host(value, may_be_host=True)
+        self._values[_host_index(index)] = on_host(value, may_be_host=True)
 
     def __len__(self) -> int:
         return len(self._values)

@@ -56,6 +56,16 @@ BEHAVIOURS = {
     "xp.array([[1, 2]])": device([[1, 2]]),
     "xp.array([x[0], x[2]])": device([1, 3]),
     "(xp.asarray(h).fill(0), h)[1]": host([1, 2, 3]),
+    "xp.array([x[0], 1.0])": REFUSED,
+    "xp.where(x > 1, x, [1, 2, 3])": REFUSED,
+    "xp.dot(x, [1, 2, 3])": REFUSED,
+    "xp.isin(x, [1, 2])": REFUSED,
+    "xp.take(h, k)": REFUSED,
+    "xp.zeros_like(h)": device([0, 0, 0]),
+    "xp.append(x, h[:1])": device([1, 2, 3, 1]),
+    "xp.tile([1, 2], 2)": device([1, 2, 1, 2]),
+    "xp.r_[x, x]": device([1, 2, 3] * 2),
+    "xp.mgrid[0:2]": device([0, 1]),
     # Conversions.
     "np.asarray(x)": REFUSED,
     "np.array([x.sum(), x.max()])": REFUSED,
@@ -67,6 +77,7 @@ BEHAVIOURS = {
     "xp.asnumpy(x)": host([1, 2, 3]),
     "xp.asnumpy(h)": host([1, 2, 3]),
     "gk.to_numpy(x)": host([1, 2, 3]),
+    "gk.to_numpy(x.astype('c16'))": host([1, 2, 3]),
     "(gk.to_numpy(x).fill(0), x)[1]": device([1, 2, 3]),
     "x.tolist()": [1, 2, 3],
     "xp.get_array_module(x) is xp, xp.get_array_module(h) is np": (True, True),
@@ -92,6 +103,10 @@ BEHAVIOURS = {
     "hash(k[0])": REFUSED,
     "range(k[1])": REFUSED,
     "[5, 6, 7][k[1]]": REFUSED,
+    "xp.zeros(k[1])": REFUSED,
+    "x.reshape(k[1] + 1)": REFUSED,
+    "x[: k[1]]": device([1, 2]),
+    "x.flat[1]": device(2),
     "bool(x)": REFUSED,
     "len(x[0])": REFUSED,
     "xp.isscalar(x[0]), xp.ndim(x[0]), x[0].shape": (False, 0, ()),
@@ -115,6 +130,17 @@ BEHAVIOURS = {
     "x.astype('float8_e5m2')": REFUSED,
     "xp.zeros((1, 2), 'bfloat16').shape": (1, 2),
     "xp.ma": REFUSED,
+    "np.spacing(x)": REFUSED,
+    "xp.maximum.accumulate(x)": REFUSED,
+    "xp.add.reduce(x)": device(6),
+    "x.sum(where=x > 1)": REFUSED,
+    "xp.max(x, initial=1)": REFUSED,
+    "xp.add(x, x, where=x > 1, out=x)": REFUSED,
+    "(xp.copyto(x, 0, where=x > 1), x)[1]": device([1, 0, 0]),
+    "xp.sort(x, kind='mergesort')": REFUSED,
+    "xp.random.default_rng(0).choice": REFUSED,
+    "callable(xp.random.default_rng(0).standard_normal)": True,
+    "(setattr(x, 'shape', (3, 1)), x)[1]": device([[1], [2], [3]]),
     # gpukern's own calls.
     "gk.array_module() is xp": True,
     "gk.random.integers(4, 5, 2)": device([4, 4]),
@@ -187,8 +213,19 @@ def test_behaviour(xp, expression):
 
 def test_it_has_no_name_that_cupy_lacks():
     cupy, simulated = pytest.importorskip("cupy"), _namespace.like_cupy()
-    for own, real in ((simulated, cupy), (simulated.linalg, cupy.linalg), (simulated.fft, cupy.fft)):
+    pytest.importorskip("cupy.testing")
+    parts = [(getattr(simulated, name), getattr(cupy, name)) for name in ("linalg", "fft", "random", "testing")]
+    for own, real in ((simulated, cupy), *parts):
         assert [name for name in vars(own) if name[0] != "_" and not hasattr(real, name)] == []
+    assert _namespace.GENERATOR_METHODS.issubset(dir(cupy.random.Generator))
+
+
+@pytest.mark.frameworks
+def test_to_numpy_takes_tensors_that_no_operation_does():
+    import torch
+
+    z = torch.tensor([1 + 2j], requires_grad=True).conj()
+    assert [gk.to_numpy(own).tolist() for own in (z, z.imag, z.real > 0)] == [[1 - 2j], [-2], [True]]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda own: own.name)
