@@ -47,6 +47,8 @@ class Input(NamedTuple):
     label: str = ""
     # The name of a list that the operation writes. An entry of this list may be that one's at the same place.
     may_be: str = ""
+    # Any element of the result may read any of its elements, so it cannot be `out`.
+    read_anywhere: bool = False
 
 
 ARRAY, OPERAND = Input(), Input(number=float, broadcasts=True)
@@ -97,6 +99,8 @@ class Op:
     encodes_floats: bool = False
     # Whether `out` may be an input itself.
     in_place: bool = True
+    # Its results depend on each element's place. Under vmap it gets the option `item_size`, for the place in an item.
+    sees_places: bool = False
     # Its results feed other operations, so they keep 64 bits where a library would narrow them.
     exact: bool = False
     # False for one that serves an object with state. No graph or Dask task holds it, so it is not among `OPS`.

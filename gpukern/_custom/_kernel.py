@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from .._core import arguments
 from .._core.arguments import Size
 from .._core.array_types import AnyArray, ArrayLike
-from .._core.dtypes import BOOL, INTEGERS, DType, native_order
+from .._core.dtypes import BOOL, FLOAT8S, INTEGERS, DType, native_order
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.records import record
@@ -17,7 +18,7 @@ from .._core.shapes import result_shape, shape_or_scalar
 from .._core.shards import Offset
 from .._core.splits import Elementwise
 from .._interop import Listed, apply, is_array, listed, require_writable, spec_of, traceable
-from ..backends import HOST
+from ..backends import HOST, owner_of
 from ..backends.interface import Array, Body, Computer, KernelParameter, Origin, Stream
 from ._text import TYPES, Declared, explained, parsed
 
@@ -57,7 +58,7 @@ def _run(backend: Computer, results: list[Array], args: Args, stream: Stream | N
     )
     values = [getattr(args, name) for name in _inputs_of(text.parameters)]
     try:
-        backend.custom(body, values, results, args.check, stream, origin)
+        backend.custom(body, values, results, args.check, stream, origin, args.item_size)
     except RuntimeError as error:
         if message := explained(args.text[2], str(error)):
             raise ValueError(message) from None
@@ -67,10 +68,11 @@ def _run(backend: Computer, results: list[Array], args: Args, stream: Stream | N
 CUSTOM = Op(
     "elementwise_kernel",
     dict.fromkeys(_ELEMENTS, Input(TYPES, number=object, broadcasts=True, optional=True))
-    | dict.fromkeys(_TABLES, Input(TYPES, optional=True)),
+    | dict.fromkeys(_TABLES, Input(TYPES, optional=True, read_anywhere=True)),
     _infer,
     _run,
     Elementwise(*_ELEMENTS),
+    sees_places=True,
     has_reference=False,
 )
 COPY = Op(
@@ -120,9 +122,9 @@ class ElementwiseKernel:
     ) -> Any:
         """The output, or a tuple of several. The inputs broadcast together, and to `size`.
 
-        An array must have its parameter's dtype, and a number or a list is converted. Outputs start as 0, or as what
-        `out` holds, which is an array or a tuple and may also follow the inputs. With `check`, an index out of a raw
-        input's range is an error, and otherwise it reads 0.
+        An array must have its parameter's dtype. A number, a list, or a NumPy or CuPy array with no axes is converted.
+        Outputs start as 0, or as what `out` holds, which is an array or a tuple and may also follow the inputs. With
+        `check`, an index out of a raw input's range is an error, and otherwise it reads 0.
         """
         source = self.in_params, self.out_params, self.operation
         text = parsed(*source)
@@ -132,21 +134,27 @@ class ElementwiseKernel:
         for name, own, value, dtype in zip(_inputs_of(text.parameters), text.parameters, values, dtypes, strict=True):
             arrays[name] = _converted(own, value, dtype)
         shape = None if size is None else arguments.shape_of("size", size)
-        static = {"text": source, "name": self.name, "dtypes": dtypes, "size": _shape_of_outs(outs, shape)}
+        shape = _shape_of_outs(outs, shape)
+        static = {"text": source, "name": self.name, "dtypes": dtypes, "size": shape, "item_size": 0}
         # A failed check must leave `out` as it was.
-        is_direct = len(outs) == 1 and not (check and any(own.is_raw for own in text.parameters))
-        results = apply(
-            CUSTOM,
-            arrays,
-            static,
-            rng=rng,
-            stream=("ElementwiseKernel", text.digest) if text.draw_sites else None,
-            offset=offset,
-            full_shape=full_shape,
-            out=outs[0] if is_direct else None,
-            check=check,
-        )
-        if outs and not is_direct:
+        direct = () if check and any(own.is_raw for own in text.parameters) else outs
+        try:
+            results = apply(
+                CUSTOM,
+                arrays,
+                static,
+                rng=rng,
+                stream=("ElementwiseKernel", text.digest) if text.draw_sites else None,
+                offset=offset,
+                full_shape=full_shape,
+                out=direct[0] if len(direct) == 1 else None,
+                check=check,
+                into=direct,
+            )
+        except (TypeError, ValueError) as error:
+            _use_own_names(error, text.parameters)
+            raise
+        if outs and len(direct) != 1 and results[0] is not outs[0]:
             triples = zip(results, dtypes[-len(outs) :], outs, strict=True)
             results = [apply(COPY, {"x": result}, {"result": dtype}, out=own)[0] for result, dtype, own in triples]
         return results[0] if len(results) == 1 else tuple(results)
@@ -159,6 +167,18 @@ class ElementwiseKernel:
 
 
 ElementwiseKernel.__module__ = "gpukern"
+
+
+def _use_own_names(error: Exception, parameters: Sequence[Declared]) -> None:
+    """Rewords a refusal that names the operation's inputs."""
+    names = dict(zip(_inputs_of(parameters), (own.name for own in parameters), strict=True))
+    if len(error.args) == 1:
+        error.args = (re.sub(r"(raw )?parameter \d+", lambda found: names.get(found[0], found[0]), str(error)),)
+
+
+def _is_scalar(parameter: Declared, value: Any) -> bool:
+    """Whether it is an input array that counts as a number. CuPy gives one where NumPy gives a scalar."""
+    return not (parameter.is_raw or parameter.is_output) and owner_of(value) is not None and not value.shape
 
 
 def _inputs_and_outs(parameters: Sequence[Declared], args: Sequence[Any], out: Any) -> tuple[list[Any], list[Any]]:
@@ -189,7 +209,7 @@ def _dtypes(parameters: Sequence[Declared], values: Sequence[Any]) -> tuple[DTyp
     """Each parameter's. A letter stands for that of its arrays, or with none for NumPy's choice for its numbers."""
     letters: dict[Any, DType] = {}
     for own, value in zip(parameters, values, strict=True):
-        if is_array(value):
+        if is_array(value) and not _is_scalar(own, value):
             given = native_order(spec_of(own.name, value).dtype)
             wanted = letters.setdefault(own.type, given) if isinstance(own.type, str) else own.type
             if given != wanted or given not in TYPES:
@@ -201,7 +221,8 @@ def _dtypes(parameters: Sequence[Declared], values: Sequence[Any]) -> tuple[DTyp
         ]
         if not pairs:
             raise TypeError(f"no argument says what type {letter} is: pass out")
-        letters[letter] = np.result_type(*(listed(own.name, value) for own, value in pairs))
+        typed = [value if is_array(value) else listed(own.name, value) for own, value in pairs]
+        letters[letter] = np.result_type(*(value.dtype for value in typed))
     return tuple(letters[own.type] if isinstance(own.type, str) else own.type for own in parameters)
 
 
@@ -209,6 +230,9 @@ def _converted(parameter: Declared, value: Any, dtype: DType) -> Any:
     """An array as it is, a number as an int or a float, and a list as an array of `dtype`."""
     name = parameter.name
     is_whole = dtype == BOOL or dtype in INTEGERS
+    if is_whole and _is_scalar(parameter, value) and not np.can_cast(value.dtype, dtype):
+        # Its range must be checked, which waits for a device.
+        value = value.item()
     if is_array(value) or (value is None and parameter.is_output):
         return value
     # Only a bool or an integer has a range to check.
@@ -221,4 +245,7 @@ def _converted(parameter: Declared, value: Any, dtype: DType) -> Any:
     if is_whole and values.size:
         for end in (values.min(), values.max()):
             arguments.integer(f"each value of {name}", int(end) if values.dtype == BOOL else end, low, high)
+    if dtype in FLOAT8S:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        return np.clip(values, -largest, largest).astype(dtype).view(Listed)
     return values.astype(dtype).view(Listed)

@@ -24,6 +24,15 @@ _TOKEN = re.compile(
       | (?P<other> '(?:\\.|[^'\\])' | . )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+# What a compiler's message may hold of our C++, and what stands for it.
+_IN_THE_USERS_WORDS = (
+    (r"; did you mean.*| \{aka .*?\}| \(aka .*?\)| \[-f\w+\]", ""),
+    (r".*(\bInOrder\b|class template argument).*", "pow, min and max each take two numbers"),
+    (r"\bsite\d+\b|\bDrawSite\b", "rng"),
+    (r"\bNarrow<(\w+)>", r"\1"),
+    (r"\bTable<(\w+) ?>", r"raw \1"),
+    (rf"\b{_PREFIX}", ""),
+)
 _CLOSING = {")": "(", "]": "[", "}": "{"}
 
 
@@ -52,7 +61,8 @@ def parsed(in_params: str, out_params: str, operation: str) -> Text:
     names = [parameter.name for parameter in parameters]
     if not any(parameter.is_output for parameter in parameters):
         raise ValueError("out_params must name at least one output")
-    if taken := [name for name in names if name in ("i", "rng", *_KEYWORDS) or names.count(name) > 1]:
+    reserved = {"i", "rng", *_KEYWORDS, *(own.type for own in parameters if isinstance(own.type, str))}
+    if taken := [name for name in names if name in reserved or names.count(name) > 1]:
         raise ValueError(f"a parameter cannot be called {taken[0]!r}: that name is taken")
     body, tokens, draw_sites = _translated(operation)
     written = [f"{own.type} {own.name}" for own in parameters]
@@ -66,8 +76,8 @@ def _parameters(text: str, are_outputs: bool) -> list[Declared]:
         if not (match := re.fullmatch(r"\s*(raw\s+)?(\w+)\s+([A-Za-z_]\w*)\s*", entry, re.ASCII)):
             raise ValueError(f"a parameter is a type and a name, as in 'float32 x', got {entry.strip()!r}")
         raw, kind, name = match.groups()
-        if kind not in TYPES.by_name and not (len(kind) == 1 and kind.isalpha()):
-            raise ValueError(f"the type of {name} must be {TYPES.description}, or one letter; got {kind!r}")
+        if kind not in TYPES.by_name and not (len(kind) == 1 and kind.isalpha() and kind != "i"):
+            raise ValueError(f"the type of {name} must be {TYPES.description}, or one letter but i; got {kind!r}")
         if raw and are_outputs:
             raise ValueError(f"the output {name} cannot be raw: the order of writes would differ between devices")
         found.append(Declared(name, TYPES.by_name.get(kind, kind), bool(raw), are_outputs))
@@ -126,5 +136,7 @@ def explained(operation: str, compiler_output: str) -> str | None:
     error = re.search(r"error(?: #[\w-]+)?: (.*)", compiler_output)
     if not (place and error):
         return None
-    reason = re.sub(r"\bsite\d+\b|\bDrawSite\b", "rng", error[1]).replace(_PREFIX, "")
-    return _quoted(operation, int(place[1]), re.sub(r"; did you mean.*", "", reason))
+    reason = error[1]
+    for pattern, replacement in _IN_THE_USERS_WORDS:
+        reason = re.sub(pattern, replacement, reason)
+    return _quoted(operation, int(place[1]), reason)

@@ -76,6 +76,9 @@ def execute(call: Call, into: Sequence[Array]) -> None:
     flat = _one_level(call)
     results = [array.reshape(length, *array.shape[len(call.batch) :]) for array in dense]
     split = _describe_item(flat, _spec_of).split
+    if call.op.sees_places:
+        item_shape = split.shape if call.full_shape is None else arguments.shape_of("full_shape", call.full_shape)
+        flat = flat.changed(static=flat.static | {"item_size": math.prod(item_shape)})
     if whole := _as_one_call(flat, split):
         _execute_at_once(whole, split, results)
     else:
@@ -201,7 +204,7 @@ def _execute_each(call: Call, split: Split, results: Sequence[Array]) -> None:
 
 def _placed(item: Call, split: Split, index: int, length: int) -> Call:
     """Items follow one another along axis 0 of the whole, each with its padding."""
-    if item.stream is None:
+    if item.stream is None and not item.op.sees_places:
         return item
     if not split.shape:
         return item.changed(offset=arguments.integer("offset", item.offset) + index)

@@ -63,17 +63,19 @@ def apply(
     check: Any = True,
     differentiable: bool = False,
     device: Backend | None = None,
+    into: Sequence[Any] = (),
 ) -> list[Any]:
     """The results of `op`, as the kind of array that came in. `arrays` has each of its inputs, and is consumed.
 
     `stream` names the random stream, and `differentiable` lets PyTorch's autograd follow the op's `gradient`. Without
     it, a cotangent that reaches the result raises. A call with no array runs on `device`, if one is given.
+    `into` has an array for each result, each also an input. They are the results unless an adapter must see the call.
     """
     if type(rng) is Key and type(rng.step) is not int and stream is not None:
         arrays[KEY_STEP] = rng.step
     # The short way. Arguments that need an adapter, or must be converted or refused, never find a prepared call.
     if (type(rng) in _PLAIN_RNGS or isinstance(rng, Generator)) and type(offset) is int and type(check) is bool:
-        outs = () if out is None else (out,)
+        outs = into if out is None else (out,)
         try:
             draws = stream is not None
             prepared = PREPARED.get(signature_of(op, arrays, static, outs, draws, check, full_shape, None, device))
@@ -88,7 +90,7 @@ def apply(
                 return prepared.run(arrays, outs, rng, stream, offset, full_shape)
     call = Call(op, arrays, static, rng, stream, offset, full_shape, out, arguments.flag("check", check))
     adapter = _adapter_of_call(call)
-    return cache.execute(call, device=device) if device and adapter is eager else adapter.apply(call, differentiable)
+    return cache.execute(call, into, device) if adapter is eager else adapter.apply(call, differentiable)
 
 
 def _adapter_of_call(call: Call) -> ModuleType:

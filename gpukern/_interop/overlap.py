@@ -29,7 +29,8 @@ def overlap_check(arrays: Sequence[Argument], op: Op) -> OverlapCheck | None:
     outs = [array for array in arrays if array.name is None]
     inputs = [array for array in arrays if array.name is not None]
     if outs and inputs:
-        return OverlapCheck([outs[0], *inputs], _out_apart(outs[0], inputs, op.in_place))
+        checks = [_out_apart(out, inputs, op) for out in outs]
+        return OverlapCheck([*outs, *inputs], checks[0] if len(outs) == 1 else functools.partial(_each, checks))
     if len(inputs) > 1 and any(array.is_written for array in inputs):
         return OverlapCheck(inputs, _written_apart(inputs, op))
     return None
@@ -39,12 +40,19 @@ def _extent(array: Argument) -> tuple[int, int]:
     return extent(array.layout.shape, array.layout.strides, array.layout.dtype.itemsize)
 
 
-def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Callable[..., None]:
+def _each(checks: Sequence[Callable[..., None]], *addresses: int) -> None:
+    for check, start in zip(checks, addresses, strict=False):
+        check(start, *addresses[len(checks) :])
+
+
+def _out_apart(out: Argument, inputs: Sequence[Argument], op: Op) -> Callable[..., None]:
     low, high = _extent(out)
+    read_anywhere = {name for name, wanted in op.inputs.items() if wanted.read_anywhere or not op.in_place}
+    in_place = [own.name not in read_anywhere for own in inputs]
     # For each input: the range of its distance from `out` in which their bytes may meet, and whether it may be `out`.
     limits = [
-        (low - _extent(own)[1], high - _extent(own)[0], in_place and _are_alike(own.layout, out.layout), own)
-        for own in inputs
+        (low - _extent(own)[1], high - _extent(own)[0], is_allowed and _are_alike(own.layout, out.layout), own)
+        for own, is_allowed in zip(inputs, in_place, strict=True)
     ]
 
     def check(start: int, *addresses: int) -> None:
@@ -53,7 +61,7 @@ def _out_apart(out: Argument, inputs: Sequence[Argument], in_place: bool) -> Cal
             if not before < distance < after or (may_be_out and distance == 0):
                 continue
             if _share(own, addresses[i], out, start):
-                but = ", without being that input" if in_place else ""
+                but = ", without being that input" if in_place[i] else ""
                 raise ValueError(f"out overlaps an input, {own.label}{but}")
 
     return check

@@ -2,6 +2,12 @@
 #pragma once
 #include "rounding/rounding.cuh"
 
+// A float32 that rounds to a narrower float as x itself does: toward zero, and made odd if that lost anything.
+DEVICE f32 rounded_to_odd(f64 x) {
+    const f32 truncated = ieee_narrow_truncated(x);
+    return from_bits<f32>(to_bits(truncated) | (ieee_widen(truncated) != x));
+}
+
 // A 16- or 8-bit float, which counts as a float32 in arithmetic. It rounds to nearest, and 8 bits saturate.
 template <class Stored> struct Narrow {
     Stored stored;
@@ -9,7 +15,7 @@ template <class Stored> struct Narrow {
     Narrow() = default;
     DEVICE Narrow(Stored bits) : stored(bits) {}
     template <class Number> DEVICE Narrow(Number number) {
-        const f32 x = (f32)number;
+        const f32 x = Same<decltype(+number), f32>::VALUE ? (f32)number : rounded_to_odd((f64)number);
         if constexpr (sizeof(Stored) == 2) stored = convert_result<Stored>(x);
         else stored = float_from_code<Stored>(x, FloatGrid<Stored, f32>::nearest(x), true);
     }

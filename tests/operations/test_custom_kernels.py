@@ -160,6 +160,66 @@ def test_outputs_start_as_out_and_a_bad_index_leaves_it_alone():
     assert LOOKED_UP(np.array([3, 0]), table, check=False).tolist() == [0, 3]
 
 
+@pytest.fixture(params=["numpy", "simulated", pytest.param("cupy", marks=pytest.mark.gpu)])
+def xp(request):
+    if request.param == "simulated":
+        with gk.testing.simulated_device() as module:
+            yield module
+    else:
+        yield pytest.importorskip(request.param)
+
+
+def test_a_raw_input_is_never_read_while_it_is_written(xp):
+    reverse, x = gk.ElementwiseKernel("raw T x", "T y", "y = x[x.size() - 1 - i]"), xp.arange(6.0)
+    with pytest.raises(ValueError, match=r"out overlaps an input, x$"):
+        reverse(x, out=x, check=False)
+    assert reverse(x, out=x).tolist() == [5, 4, 3, 2, 1, 0]
+
+
+def test_an_array_with_no_axes_counts_as_a_number(xp):
+    kernel = gk.ElementwiseKernel("T x, T shift, int8 n", "T y", "y = x + shift + n")
+    x, counts = xp.array([1, 2], "f4"), xp.array([3, 300])
+    for shift in (xp.array([0.5], "f8")[0], xp.array([0.5], "f2")[0], np.array(0.5)):
+        assert_same_bits(kernel(x, shift, counts[0]), np.float32([4.5, 5.5]))
+    assert_same_bits(kernel(x[0], 0.1, 0), np.array(1.1))
+    with pytest.raises(ValueError, match=r"n must be in \[-128, 127\], got 300"):
+        kernel(x, 0, counts[1])
+
+
+def test_several_outs_are_written_at_once_and_each_must_lie_apart_from_the_inputs(xp):
+    kernel, x = gk.ElementwiseKernel("T x", "T low, T high", "low -= x, high += x"), xp.arange(6.0)
+    low, high = kernel(x[:2], out=(xp.zeros(2), x[2::2]))
+    assert (low.tolist(), high.tolist(), x.tolist()) == ([0, -1], [2, 5], [0, 1, 2, 3, 5, 5])
+    with pytest.raises(ValueError, match="out overlaps an input, x,"):
+        kernel(x[:2], out=(low, x[1:3]))
+
+
+@pytest.mark.gpu
+def test_a_graph_with_several_outs_writes_no_other_memory():
+    cupy, kernel = pytest.importorskip("cupy"), gk.ElementwiseKernel("T x", "T low, T high", "low -= x, high += x")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, outs = cupy.ones(2), (cupy.zeros(2), cupy.zeros(2))
+        kernel(x, out=outs)
+        stream.begin_capture()
+        kernel(x, out=outs)
+        graph, later = stream.end_capture(), [cupy.zeros(2) for _ in range(4)]
+        graph.launch(stream)
+        assert [own.tolist() for own in (*outs, *later)] == [[-2, -2], [2, 2], *[[0, 0]] * 4]
+
+
+def test_a_float64_rounds_once_to_a_narrow_float(xp):
+    ties = np.arange(0x7C00, dtype="u2")[::97].view("f2").astype("f8")
+    ties += np.spacing(ties.astype("f2")).astype("f8") / 2
+    x = np.concatenate([ties * (1 + 2.0**-40), ties, ties * (2.0**-40 - 1), [1e300, -1e-300, np.inf]])
+    with np.errstate(over="ignore"):
+        assert_same_bits(gk.ElementwiseKernel("float64 x", "float16 y", "y = x")(xp.asarray(x)), x.astype("f2"))
+
+
+def test_a_list_saturates_to_float8_as_a_number_does():
+    widened = gk.ElementwiseKernel("float8_e4m3fn x", "float32 y", "y = x")
+    assert widened([1e3, -1e3]).tolist() == [widened(1e3), widened(-1e3)] == [448, -448]
+
+
 def test_narrow_floats_bools_several_outs_and_an_early_end():
     kernel = gk.ElementwiseKernel(
         "T x, bool skip",
@@ -203,6 +263,7 @@ def test_the_body_may_use_our_own_names_for_its_variables():
         (("float32", "T y", ""), "a type and a name"),
         (("T x", "", ""), "at least one output"),
         (("T x", "T x", ""), "cannot be called 'x'"),
+        (("T T", "T y", ""), "cannot be called 'T'"),
         (("T i", "T y", ""), "cannot be called 'i'"),
         (("T x", "raw T y", ""), "cannot be raw"),
         (("", "T y", "auto f = [&] { return rng.normal(); }; y = f() - f()"), "line 1 .* a lambda"),
@@ -229,6 +290,8 @@ def test_a_bad_kernel_is_refused_when_it_is_made(arguments, message):
         (lambda: WALK(0.0, 1.5), TypeError, "steps must be an integer"),
         (lambda: WALK(0.0, [1.5]), TypeError, "steps must be an integer"),
         (lambda: WALK(0.0, 2**63), ValueError, "steps must be in"),
+        (lambda: WALK(np.ma.ones(2, "f4"), 1), TypeError, "start is a masked array"),
+        (lambda: gk.ElementwiseKernel("T x", "T y", "y = pow(x)")(1.0), ValueError, "each take two numbers"),
         (lambda: WALK(None, 1), TypeError, "start must be an array, a list or a number"),
         (lambda: WALK([0, 0], [1, 2, 3]), ValueError, r"start of shape \(2,\) and steps of shape \(3,\)"),
         (lambda: WALK(0.0, 1, size=3, out=np.zeros(2, "f4")), ValueError, "must have one shape"),
@@ -275,6 +338,22 @@ def test_tensors_and_jax_arrays_eagerly_compiled_and_mapped():
         assert_same_bits(run(torch.tensor(x)).numpy(), walk(x))
     for run in (walk, jax.jit(walk), jax.vmap(walk)):
         assert_same_bits(run(jax.device_put(x, jax.devices("cpu")[0])), walk(x))
+
+
+@pytest.mark.frameworks
+def test_under_vmap_i_is_the_place_in_the_item_and_the_noise_is_that_of_the_whole():
+    import jax
+    import torch
+
+    kernel = gk.ElementwiseKernel("T x, raw T table", "T y, T noise", "y = x + table[i], noise = rng.normal()")
+    x = positive(3, 2, 2)
+    noise = kernel(x, x, rng=1)[1]
+    for vmap, put in ((torch.vmap, torch.tensor), (jax.vmap, lambda x: jax.device_put(x, jax.devices("cpu")[0]))):
+        for axis, table in ((0, x), (None, x[0])):
+            results = vmap(lambda x, table: kernel(x, table, rng=1), (0, axis))(put(x), put(table))
+            assert_same_bits(list(map(gk.to_numpy, results)), [x + table, noise])
+    corner = torch.vmap(lambda x: kernel(x, torch.arange(12.0), rng=1, offset=(1, 2), full_shape=(3, 4))[0])
+    assert corner(torch.zeros(2, 1, 2)).tolist() == [[[6, 7]]] * 2
 
 
 def test_the_monte_carlo_example_meets_its_closed_form():
