@@ -92,9 +92,9 @@ def _any_optimizer(inputs: Callable[[int], tuple[Any, ...]], gpu: bool) -> Itera
         name = f"stochastic_add on lists, {model}"
         yield Row(name, sum(sizes), inputs, ours, peers, 6, targets, tenfold=not gpu, on_tensors=True)
     model, sizes = ("a 1B model in bfloat16", _BILLION) if gpu else ("4 x 2^22 bfloat16", [2**22] * 4)
-    peers = {"PyTorch, nearest": _optimizer(_SGD, sizes)}
+    peers = {"PyTorch fused, nearest": _optimizer(functools.partial(_SGD, fused=True), sizes)}
     name, ours = f"StochasticRounding(SGD).step, {model}", _optimizer(_rounded_sgd, sizes)
-    targets = {"native": {"fastest": 0}, "numpy": {"eager PyTorch": 0}}
+    targets = {"native": {"fastest": 0}}
     yield Row(name, sum(sizes), inputs, ours, peers, 10, targets, tenfold=not gpu, on_tensors=True)
 
 
