@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import platform
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -23,6 +24,8 @@ from gpukern.rounding import fake_quantize
 
 WIDTH, LAYERS, HEADS, CONTEXT, BATCH, VOCABULARY = 64, 2, 4, 64, 16, 128
 RATES, NVFP4_RATE, SEEDS, MEASUREMENTS = (1e-4, 1e-3, 3e-3), 1e-3, 3, 8
+# The width and the layers of the model whose peak memory is measured. It fills many of StochasticRounding's buckets.
+LARGER_ON_A_CPU, LARGER_ON_A_GPU = (128, 96), (1024, 8)
 # The weights' dtype, and the optimizer.
 OPTIMIZERS: dict[str, tuple[Any, Callable[..., Any]]] = {
     "float32": (torch.float32, lambda params, lr, seed: torch.optim.AdamW(params, lr, fused=True)),
@@ -172,24 +175,41 @@ def train(method: str, rate: float, seed: int, steps: int, device: str = "cpu") 
     return {"method": method, "rate": rate, "seed": seed, "losses": losses, "bytes": round(bytes_each, 3)}
 
 
-def peak_memory(method: str, device: str, width: int = 1024, layers: int = 8) -> dict[str, Any]:
-    """The most that a GPU holds during the optimizers' second step, in bytes a parameter, for a larger model."""
+def most_allocated(action: Callable[[], None], device: str) -> int:
+    """The most bytes of tensors that `action` has on the device at one time."""
+    if device != "cpu":
+        before = torch.cuda.memory_allocated(device)
+        torch.cuda.reset_peak_memory_stats(device)
+        action()
+        return int(torch.cuda.max_memory_allocated(device) - before)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        action()
+    with tempfile.TemporaryDirectory() as folder:
+        profile.export_chrome_trace(trace := f"{folder}/trace.json")
+        events = json.loads(Path(trace).read_text())["traceEvents"]
+    changes = sorted((event["ts"], event["args"]["Bytes"]) for event in events if event["name"] == "[memory]")
+    return max(itertools.accumulate(int(change) for _, change in changes))
+
+
+def peak_memory(method: str, device: str) -> dict[str, Any]:
+    """The peak of weights, gradients and two steps of the optimizers, in bytes a parameter, for a larger model."""
+    width, layers = LARGER_ON_A_CPU if device == "cpu" else LARGER_ON_A_GPU
+    result: dict[str, Any] = {"method": method, "on": device if device == "cpu" else torch.cuda.get_device_name(device)}
+
+    def two_steps() -> None:
+        with torch.device(device):
+            model, optimizers = set_up(method, 1e-3, 0, device, width, layers)
+        result["parameters"] = sum(param.numel() for param in model.parameters())
+        for param in model.parameters():
+            param.grad = torch.randn_like(param)
+        for optimizer in 2 * optimizers:
+            optimizer.step()
+
     # cuBLAS keeps a workspace from its first call on, which is not counted.
     train(method, 1e-3, 0, MEASUREMENTS, device)
     gc.collect()
-    before = torch.cuda.memory_allocated(device)
-    with torch.device(device):
-        model, optimizers = set_up(method, 1e-3, 0, device, width, layers)
-    params = list(model.parameters())
-    for param in params:
-        param.grad = torch.randn_like(param)
-    for _ in range(2):
-        torch.cuda.reset_peak_memory_stats(device)
-        for optimizer in optimizers:
-            optimizer.step()
-    count, gpu = sum(p.numel() for p in params), torch.cuda.get_device_name(device)
-    peak = round((torch.cuda.max_memory_allocated(device) - before) / count, 3)
-    return {"method": method, "parameters": count, "peak": peak, "gpu": gpu}
+    peak = most_allocated(two_steps, device)
+    return result | {"peak": round(peak / result["parameters"], 3)}
 
 
 def work(job: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -203,8 +223,8 @@ def missing_jobs(record: dict[str, Any]) -> list[Callable[[], dict[str, Any]]]:
     runs = [(method, rate, seed) for seed in range(SEEDS) for rate, method in rows]
     jobs = [functools.partial(train, *run, record["steps"], device) for run in runs if run not in done]
     unmeasured = {method for _, method in rows} - {own["method"] for own in record["memory"]}
-    peaks = [functools.partial(peak_memory, method, device) for method in sorted(unmeasured) if device != "cpu"]
-    return [*peaks, *jobs]
+    peaks = [functools.partial(peak_memory, method, device) for method in sorted(unmeasured)]
+    return [*peaks, *jobs] if record["table"] == "others" else jobs
 
 
 def report(record: dict[str, Any]) -> None:
@@ -240,7 +260,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("record", type=Path, help="a JSON file for the results; runs that it already has are kept")
     parser.add_argument("--table", choices=TABLES, default="adamw", help="for a new record; others is Muon and SGD")
-    parser.add_argument("--device", default="cpu", help="for a new record; cuda also measures peak memory")
+    parser.add_argument("--device", default="cpu", help="for a new record: cpu or cuda")
     parser.add_argument("--steps", type=int, default=600, help="for a new record")
     parser.add_argument("--jobs", type=int, default=1, help="the processes that train at once")
     parser.add_argument("--plot", type=Path, help="where to save a picture")

@@ -15,15 +15,25 @@ from tests.support import ROOT
 pytestmark = pytest.mark.frameworks
 
 
-def test_the_page_has_the_figures_of_the_record(monkeypatch, capsys):
+@pytest.mark.parametrize(("record", "rows"), [("train_transformer.json", 16), ("train_muon_sgd.json", 12)])
+def test_the_page_has_the_figures_of_the_record(monkeypatch, capsys, record, rows):
     monkeypatch.setattr(train_transformer, "train", lambda *run: pytest.fail(f"the record lacks {run}"))
-    monkeypatch.setattr(sys, "argv", ["", str(ROOT / "docs/train_transformer.json")])
+    monkeypatch.setattr(sys, "argv", ["", str(ROOT / "docs" / record)])
     train_transformer.main()
     page = (ROOT / "docs/training-results.md").read_text()
     printed = re.findall(r"^(.+?) +\S+ +(\S+) \+- (\S+) ", capsys.readouterr().out, re.MULTILINE)
-    assert len(printed) == 16
+    assert len(printed) == rows
     for method, mean, deviation in printed:
         assert re.search(rf"^\| {method} \|.* {mean} ± {deviation} \|", page, re.MULTILINE), method
+
+
+def test_the_peak_counts_what_is_alive_at_one_time():
+    def allocate():
+        kept = torch.zeros(1000)
+        for _ in range(3):
+            torch.zeros(2 * len(kept))
+
+    assert train_transformer.most_allocated(allocate, "cpu") == 12_000
 
 
 def test_a_short_run_learns_from_six_bytes_a_parameter(monkeypatch):
