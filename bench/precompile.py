@@ -5,7 +5,8 @@ import functools
 import multiprocessing
 import os
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
 from pathlib import Path
 
 import torch
@@ -56,10 +57,21 @@ def _compile_row(part: str, name: str, divisor: int) -> None:
     machine.release()
 
 
-def precompile(part: str, names: list[str], divisor: int) -> None:
-    free_bytes, _ = torch.cuda.mem_get_info()
-    processes = min(len(names), os.cpu_count() or 1, free_bytes // BYTES_FOR_A_PROCESS)
+@contextlib.contextmanager
+def compilers(part: str, row_count: int, divisor: int) -> Iterator[Callable[[list[str]], object]]:
+    """Gives a function that compiles the named rows' peers. Between its calls the processes are idle."""
+    processes = 0
+    if part in ("compiled", "jax") and torch.cuda.is_available():
+        processes = min(row_count, os.cpu_count() or 1, torch.cuda.mem_get_info()[0] // BYTES_FOR_A_PROCESS)
     # Starting one costs as much as several compilations.
-    if processes >= 4:
-        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-            wait([pool.submit(_compile_row, part, name, divisor) for name in names])
+    if processes < 4:
+        yield lambda names: None
+        return
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+
+        def compile_rows(names: list[str]) -> None:
+            # A peer that crashes its process breaks the pool. The others are then compiled as they are timed.
+            with contextlib.suppress(BrokenExecutor):
+                wait([pool.submit(_compile_row, part, name, divisor) for name in names])
+
+        yield compile_rows

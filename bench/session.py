@@ -92,10 +92,28 @@ class Session:
         pending = [row for row in self.chosen_rows() if self._has_work(part, row) and row.name not in tried]
         if isinstance(self.machine, Gpu):
             self._prepare_gpu(self.machine, part, [row.name for row in pending])
+        # A run that is cut short should have the peers that decide a target, so those are compiled and timed first.
+        batches = [[row for row in pending if self._decides(part, row) == decides] for decides in (True, False)]
+        with precompile.compilers(part, len(pending) * isinstance(self.machine, Gpu), self.divisor) as compile_rows:
+            del pending
+            for batch in filter(None, batches):
+                start = time.monotonic()
+                compile_rows([row.name for row in batch])
+                print(f"{part}: {len(batch)} rows made ready in {time.monotonic() - start:.0f} s", flush=True)
+                self._run_batch(part, batch)
+
+    def _decides(self, part: str, row: Row) -> bool:
+        """Whether a target of the row's may depend on this part."""
+        kinds = row.targets_on(self.backends[0])
+        if part == "ours":
+            return bool(kinds)
+        return "fastest" in kinds or any(part_of(kind) == part for kind in kinds if kind in row.peers)
+
+    def _run_batch(self, part: str, pending: list[Row]) -> None:
         while pending:
             # A row holds what it and its peers prepared, so it is let go.
             row, start = pending.pop(0), time.monotonic()
-            tried.append(row.name)
+            self._main["tried"][part].append(row.name)
             self._run_row(part, row)
             print(f"{part} {time.monotonic() - start:4.1f} s: {tables.progress(self._main, row.name)}", flush=True)
             del row
@@ -116,8 +134,6 @@ class Session:
             del checked
             self._require_working()
             gpu.release()
-            if part in ("compiled", "jax") and gpu.device == "cuda":
-                precompile.precompile(part, names, self.divisor)
         print(f"{part}: compiled and checked in {time.monotonic() - start:.0f} s", flush=True)
 
     def _require_working(self) -> None:

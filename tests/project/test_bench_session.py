@@ -52,6 +52,12 @@ def test_a_later_part_adds_to_a_record_of_the_same_commit_only(run, commit, is_k
     assert "PyTorch" in after["peers"]
 
 
+def test_the_peers_that_decide_a_target_come_first(run):
+    rows = [row("of copy", targets={"numpy": {"copy": 1, "eager PyTorch": 0}}), row("of a peer")]
+    rows[1].targets = {"numpy": {"PyTorch": 2}}
+    assert run(rows, "eager")["tried"]["eager"] == ["of a peer", "of copy"]
+
+
 def test_a_resumed_run_passes_over_the_row_that_ended_the_process(run):
     def crash(*_):
         raise SystemExit
