@@ -43,6 +43,12 @@ KERNEL(WIDE_BLOCK, TALLY_LEAST_BLOCKS) tally(u32* parts, Extremes* extremes, con
 #pragma unroll
                 for (int j = 0; j < RUN; ++j) values[i + j] = run[j];
             }
+            // The barrier keeps a block's warps in step, so they cannot hide one another's wait for DRAM.
+            const i64 next = first + sweeps.step * SWEEP;
+            if (outer == 1 && next + SWEEP <= count) {
+#pragma unroll
+                for (int i = 0; i < ITEMS; i += RUN) fetch_into_cache(x + next + i * WIDE_BLOCK + threadIdx.x * RUN);
+            }
         } else {
             // In 32 bits, which leaves the loop enough registers.
             const int left = (int)lesser((i64)SWEEP, count - first) - (int)threadIdx.x;

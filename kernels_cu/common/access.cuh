@@ -42,8 +42,14 @@ template <class To, class From, int N> DEVICE Run<To, N * sizeof(From) / sizeof(
 
 template <class To, class From, int N> DEVICE Run<To, N> convert_run(const Run<From, N>& from) {
     Run<To, N> run;
+    if constexpr (WIDEN_BFLOAT16_IN_PAIRS && Same<From, bf16>::VALUE && Same<To, f32>::VALUE && N % 2 == 0) {
+        const auto pairs = recast<u32>(from);
 #pragma unroll
-    for (int i = 0; i < N; ++i) run[i] = convert<To>(from[i]);
+        for (int i = 0; i < N; ++i) run[i] = from_bits<f32>(i % 2 ? pairs[i / 2] & 0xffff0000 : pairs[i / 2] << 16);
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; ++i) run[i] = convert<To>(from[i]);
+    }
     return run;
 }
 

@@ -83,6 +83,7 @@ DEVICE u32 decode_e4m3_pair(u16 pair) {
 #if __CUDA_ARCH__ >= 900
 #define HAS_PAIRED_MAXIMUM
 DEVICE u32 greater_halves(u32 a, u32 b) { asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); return a; }
+DEVICE u32 lesser_halves(u32 a, u32 b) { asm("min.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); return a; }
 #endif
 
 // IEEE results for a finite x from 2^-90 up (the root: also 0; the reciprocal: up to 2^90). These are the
@@ -103,9 +104,19 @@ DEVICE f32 reciprocal(f32 x) {
 
 // Byte i of the result is the one of (high, low) that hexadecimal digit i of PLACES numbers.
 template <u32 PLACES> DEVICE u32 pick_bytes(u32 low, u32 high) { return __byte_perm(low, high, PLACES); }
+DEVICE u32 swap_bytes_in_halves(u32 word) { return pick_bytes<0x2301>(word, 0); }
 
 // `word` shifted up, with the highest BITS of `next` under it.
 template <int BITS> DEVICE u32 shift_in(u32 word, u32 next) { return __funnelshift_l(next, word, BITS); }
+
+// `word`, plus the halves of `pair` times the two low bytes of `factors`.
+DEVICE u32 add_products(u32 word, u32 pair, u32 factors) {
+    asm("dp2a.lo.u32.u32 %0, %1, %2, %0;" : "+r"(word) : "r"(pair), "r"(factors));
+    return word;
+}
+
+// Starts to bring global memory into the L2 cache. Any address will do.
+DEVICE void fetch_into_cache(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 // Written as a 64-bit product, this costs an extra addition.
 DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) {
@@ -180,7 +191,12 @@ template <u32 PLACES> DEVICE u32 pick_bytes(u32 low, u32 high) {
     for (int i = 0; i < 4; ++i) picked |= (u32)(u8)(((u64)high << 32 | low) >> 8 * (PLACES >> 4 * i & 7)) << 8 * i;
     return picked;
 }
+DEVICE u32 swap_bytes_in_halves(u32 word) { return (word & 0x00ff00ff) << 8 | (word >> 8 & 0x00ff00ff); }
 template <int BITS> DEVICE u32 shift_in(u32 word, u32 next) { return word << BITS | next >> (32 - BITS); }
+DEVICE u32 add_products(u32 word, u32 pair, u32 factors) {
+    return word + (u16)pair * (u8)factors + (pair >> 16) * (u8)(factors >> 8);
+}
+DEVICE void fetch_into_cache(const void*) {}
 DEVICE void multiply_wide(u32 a, u32 b, u32& low, u32& high) { low = a * b, high = (u64)a * b >> 32; }
 
 template <int WORDS> DEVICE void store_words(void* global, const u32* w) {

@@ -11,8 +11,9 @@
 //   either(condition, a, b)            `?:` for floats, in a form that vectorizes even in a chain
 //   Mask, mask_of(flags)               a bit for each element of a run, from flags that are 0 or 1
 //   split_halves(words)                the low half of each of a run of words, then its high half
+//   add_half<SHIFT>(word, halves, i)   word + (halves[i] << SHIFT), for a SHIFT below 8
 //   top_bits<BITS>(words)              the highest 4, 8 or 16 bits of each, packed into words from their low end
-//   FiniteCheck                        passed() if no float32 that was given to add() is NaN or infinite
+//   FiniteCheck                        passed() only if all float32 given to add() are finite. Huge ones may fail.
 //   Share(count, part, parts)          the numbers of [0, count) that fall to one of `parts`, for a range-for
 //   WordVector                         VECTOR_WORDS 32-bit words, with ^ and multiply_wide
 //   count_from(first, low, high)       the halves of VECTOR_WORDS consecutive 64-bit numbers

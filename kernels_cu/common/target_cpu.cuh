@@ -109,6 +109,10 @@ template <int N> DEVICE Run<u16, 2 * N> split_halves(const Run<u32, N>& words) {
     return halves;
 }
 
+template <int SHIFT, int N> DEVICE u32 add_half(u32 word, const Run<u16, N>& halves, int i) {
+    return word + ((u32)halves[i] << SHIFT);
+}
+
 template <int BITS, int N> DEVICE Run<u32, N * BITS / 32> top_bits(const Run<u32, N>& words) {
     Run<Either<BITS == 16, u16, u8>, BITS == 4 ? N / 2 : N> packed;
     if constexpr (BITS == 4) {

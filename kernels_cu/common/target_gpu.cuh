@@ -60,12 +60,18 @@ template <int N> DEVICE Mask mask_of(const Run<u32, N>& flags) {
     return mask;
 }
 
-// These two keep to whole words. Narrower types would cost an instruction or two more for each value.
-template <int N> DEVICE Run<u32, 2 * N> split_halves(const Run<u32, N>& words) {
-    Run<u32, 2 * N> halves;
-#pragma unroll
-    for (int i = 0; i < N; ++i) halves[2 * i] = words[i] & 0xffff, halves[2 * i + 1] = words[i] >> 16;
-    return halves;
+// Halves and top_bits keep to whole words. Narrower types would cost an instruction or two more for each value.
+template <int N> struct HalfWords {
+    Run<u32, N> words;
+    DEVICE u32 operator[](int i) const { return i % 2 ? words[i / 2] >> 16 : words[i / 2] & 0xffff; }
+};
+
+template <int N> DEVICE HalfWords<N> split_halves(const Run<u32, N>& words) { return {words}; }
+
+// One instruction picks the half, shifts it and adds it. A plain addition can take a high half as it is.
+template <int SHIFT, int N> DEVICE u32 add_half(u32 word, const HalfWords<N>& halves, int i) {
+    if (SHIFT == 0 && i % 2) return word + halves[i];
+    return add_products(word, halves.words[i / 2], 1 << (SHIFT + i % 2 * 8));
 }
 
 template <int BITS, int N> DEVICE Run<u32, N * BITS / 32> top_bits(const Run<u32, N>& words) {
@@ -87,11 +93,19 @@ template <int BITS, int N> DEVICE Run<u32, N * BITS / 32> top_bits(const Run<u32
     return packed;
 }
 
-// In float arithmetic, since the integer units are the busier. A product with 0 is 0 or NaN.
+// In float arithmetic, since the integer units are the busier. One product tests two values, and can overflow.
 struct FiniteCheck {
-    f32 sum = (f32)0;
-    DEVICE void add(f32 x) { sum = ieee_fma(x, (f32)0, sum); }
-    DEVICE bool passed() const { return sum == sum; }
+    f32 sum = (f32)0, waiting = (f32)0;
+    bool is_waiting = false;
+
+    DEVICE void add(f32 x) {
+        if (is_waiting) sum = ieee_fma(waiting, x, sum);
+        waiting = x, is_waiting = !is_waiting;
+    }
+    DEVICE bool passed() const {
+        const f32 zero = ieee_mul(is_waiting ? ieee_add(sum, waiting) : sum, (f32)0);
+        return zero == zero;
+    }
 };
 
 // Every parts-th number, so that a warp's accesses coalesce.

@@ -24,6 +24,8 @@ constexpr int GROUPS = ON_CPU ? 16 : 1;
 constexpr bool SEPARATE_WHOLE_RUNS = !ON_CPU;
 // How far ahead of its loads and stores a CPU thread asks for memory. The hardware's own prefetcher stops at each page.
 constexpr int PREFETCH_BYTES = 2048;
+// A GPU would otherwise move the high half of a word down, only to move it up again.
+constexpr bool WIDEN_BFLOAT16_IN_PAIRS = !ON_CPU;
 // Elements of a read-only pass that a thread takes at once: two 16-byte loads of float32.
 constexpr int CHECK_RUN = ON_CPU ? 128 : 8;
 
@@ -43,6 +45,10 @@ constexpr int STOCHASTIC_BLOCKS_LEAST_BLOCKS = 2;
 #else
 constexpr int STOCHASTIC_BLOCKS_LEAST_BLOCKS = 3;
 #endif
+// Along any axis but the last, a thread loads this much of neighbouring lines at once, and this many threads go along
+// them. A warp then reads whole sectors, and writes whole lines of the cache.
+constexpr int BLOCKS_ABREAST_BYTES = ON_CPU ? 0 : 8;
+constexpr int BLOCKS_THREADS_ALONG = 8;
 // On a GPU, the fewest values whose 4-bit codes fill a word, so that a warp's stores lie close together.
 constexpr int DEQUANTIZE_STRIP = ON_CPU ? 128 : 8;
 // What a thread of `dequantize` stores at once. A warp's store is then one contiguous piece.
@@ -53,6 +59,12 @@ constexpr bool CHECK_RANGE_ONCE = !ON_CPU;
 constexpr int ADAMW_CHUNK_RUNS = ON_CPU ? 64 : 1024;
 // Blocks that must fit a multiprocessor, so that some load while others compute. Three would spill.
 constexpr int ADAMW_LEAST_BLOCKS = 2;
+// Those are too few warps to hide the wait for DRAM, so each asks the cache for its next run. Newer GPUs would spill.
+#if __CUDA_ARCH__ >= 1000
+constexpr bool ADAMW_FETCHES_AHEAD = false;
+#else
+constexpr bool ADAMW_FETCHES_AHEAD = true;
+#endif
 
 // random: logits and categories
 
@@ -110,10 +122,18 @@ constexpr bool RACE_SORT_ALWAYS_STORES = ON_CPU;
 constexpr int COUNTS_RUN = ON_CPU ? 64 : 4;
 // The rejects of a run that try again together. A CPU takes about as long for a vector of them as for one.
 constexpr int COUNTS_RETRIES_AT_ONCE = ON_CPU ? 16 : 1;
-// The draws by rejection that go together. On a CPU one copy of that code serves retries too, and compiles sooner.
-constexpr int COUNTS_REJECTIONS_AT_ONCE = ON_CPU ? COUNTS_RETRIES_AT_ONCE : COUNTS_RUN;
-// Blocks that must fit a multiprocessor. These kernels are bound by arithmetic, and spill if held to fewer registers.
-constexpr int COUNTS_LEAST_BLOCKS = 1;
+// Whether first attempts by rejection are left to that loop too. One copy of the code then fits a GPU's cache.
+constexpr bool COUNTS_REJECT_IN_ONE_LOOP = !ON_CPU;
+// Whether a test in float32 goes before the exact one. A CPU's vectors would take both.
+constexpr bool COUNTS_ESTIMATE_FIRST = !ON_CPU;
+// Blocks that must fit a multiprocessor. These kernels are bound by arithmetic, and would spill to fit one more.
+constexpr int COUNTS_LEAST_BLOCKS = 2;
+constexpr int URN_LEAST_BLOCKS = 1;
+#if __CUDA_ARCH__ >= 1000
+constexpr int SPLIT_COUNTS_LEAST_BLOCKS = 1;
+#else
+constexpr int SPLIT_COUNTS_LEAST_BLOCKS = 2;
+#endif
 template <class Real> constexpr int GAMMA_SLOPES_LEAST_BLOCKS = sizeof(Real) == 4 ? 2 : 1;
 
 // random: element-wise laws and dirichlet

@@ -173,6 +173,10 @@ template <class Out, class Real, bool LOG> struct GammaLaw {
         return valid ? result : quiet_nan<Out>();
     }
 
+    DEVICE Out deferred(const Stream& stream, u64 position) const {
+        return value(deferred_gamma(stream, position, shape));
+    }
+
     template <class Laws, class Defer>
     static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws, Defer defer) {
         Run<Real, RUN> shapes;

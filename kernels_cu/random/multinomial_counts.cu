@@ -45,9 +45,9 @@ KERNEL(BLOCK) sum_pairs(f64* parents, const f64* sums, const IN* weights, i64 wi
 }
 
 // Splits the nodes of `level`, from 1 up. A bad row is found at the root, whose -1 then reaches every leaf.
-KERNEL(BLOCK, COUNTS_LEAST_BLOCKS) split_counts(i64* out, const f64* sums, const IN* weights, i64 width,
-                                                i64 weight_rows, TRIALS trials, i64 rows, i64 length, i64 level,
-                                                u64 first_row, STREAM_PARAMETERS) {
+KERNEL(BLOCK, SPLIT_COUNTS_LEAST_BLOCKS) split_counts(i64* out, const f64* sums, const IN* weights, i64 width,
+                                                      i64 weight_rows, TRIALS trials, i64 rows, i64 length, i64 level,
+                                                      u64 first_row, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
     const Level below = {sums, weights, width};
     const i64 nodes = ceil_div(width, 2), half = (i64)1 << (level - 1);
@@ -76,7 +76,8 @@ KERNEL(BLOCK, COUNTS_LEAST_BLOCKS) split_counts(i64* out, const f64* sums, const
             }
         }
         const auto position = [&](int i) { return positions[i]; };
-        const auto lighter = draw_counts<Binomial, RUN>(stream, words_at(stream, positions, 0), {n, chance}, position);
+        const auto words = [&] { return words_at(stream, positions, 0); };
+        const auto lighter = draw_counts<Binomial, RUN>(stream, words, {n, chance}, position);
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
             if (run * RUN + i >= rows * nodes) continue;

@@ -108,7 +108,7 @@ struct NegativeBinomial {
             const f64 p = given[i].b, boost = shifted_boost(parts.slack[i], shape[i]) * power_of_two<f64>(LOG_SHIFT);
             return clamped(parts.core[i] * exponential(boost) * (1.0 - p) / p, 0.0, LARGEST_MEAN);
         });
-        const auto words = stream.several<u32, 4 * RUN>(4 * group, 0);
+        const auto words = [&] { return stream.several<u32, 4 * RUN>(4 * group, 0); };
         return draw_counts<Poisson, RUN>(stream, words, {{}, mean}, [&](int i) { return 4 * group + i; });
     }
 };

@@ -21,9 +21,9 @@ template <class Count, class... Operands> DEVICE auto laws_at(i64 start, Count e
 }
 
 // Draws a block's runs. Most laws finish each at once.
-template <class Law> struct Sampler {
+template <class Law> struct PlainSampler {
     struct Storage {};
-    DEVICE Sampler(Storage&) {}
+    DEVICE PlainSampler(Storage&) {}
 
     template <class Count, class Laws> DEVICE auto draw(const Stream& stream, u64 group, i64, Count, Laws laws) {
         return Law::draw(stream, group, laws);
@@ -31,15 +31,14 @@ template <class Law> struct Sampler {
     DEVICE void finish(OUT*, const Stream&) {}
 };
 
-// Gamma queues its rejects, and writes over their places at the end.
-template <bool LOG> struct Sampler<GammaLaw<OUT, REAL, LOG>> {
-    typedef GammaLaw<OUT, REAL, LOG> Law;
+// This queues the rejects, and writes over their places at the end.
+template <class Law> struct QueueingSampler {
     // It carries its law, since `out` may be a parameter too.
     struct Reject { i64 place; u64 position; Law law; };
     typedef Queue<Reject, GAMMA_QUEUE_BYTES> Rejects;
     typedef typename Rejects::Storage Storage;
     Rejects rejects;
-    DEVICE Sampler(Storage& storage) : rejects(storage) {}
+    DEVICE QueueingSampler(Storage& storage) : rejects(storage) {}
 
     template <class Count, class Laws> DEVICE auto draw(const Stream& stream, u64 group, i64 start, Count, Laws laws) {
         return Law::draw(stream, group, laws, [&](int chosen) {
@@ -51,21 +50,21 @@ template <bool LOG> struct Sampler<GammaLaw<OUT, REAL, LOG>> {
     }
 
     DEVICE void finish(OUT* out, const Stream& stream) {
-        rejects.drain([&](Reject reject) {
-            out[reject.place] = reject.law.value(deferred_gamma(stream, reject.position, reject.law.shape));
-        });
+        rejects.drain([&](Reject reject) { out[reject.place] = reject.law.deferred(stream, reject.position); });
     }
 };
 
 constexpr bool IS_GAMMA = Same<Law, Gamma<OUT, REAL>>::VALUE || Same<Law, LogGamma<OUT, REAL>>::VALUE;
 constexpr bool DRAWS_GAMMAS = IS_GAMMA || Same<Law, Beta<OUT, REAL>>::VALUE;
+constexpr bool IS_TRUNCATED = Same<Law, TruncatedNormal<OUT, REAL>>::VALUE;
+typedef Either<IS_GAMMA || IS_TRUNCATED, QueueingSampler<Law>, PlainSampler<Law>> Sampler;
 // 0 leaves the choice to ptxas.
 constexpr int LEAST_BLOCKS = sizeof(REAL) == 8 ? FLOAT64_LAW_LEAST_BLOCKS : DRAWS_GAMMAS ? GAMMA_LEAST_BLOCKS : 0;
 
 KERNEL(BLOCK, LEAST_BLOCKS) sample(OUT* out, i64 count, ORIGIN origin, OPERANDS, STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
-    __shared__ Sampler<Law>::Storage storage;
-    Sampler<Law> sampler(storage);
+    __shared__ Sampler::Storage storage;
+    Sampler sampler(storage);
 #if ONE_LAW
     // The compiler does not take inline PTX out of a loop by itself.
     const Law one = laws_at(0, count, NAMES)(0);

@@ -8,7 +8,7 @@ template <class Out, class Real> struct TruncatedNormal {
     typedef f64 Parameter;
     typedef BitsOf<Real> Word;
     enum Proposal { NORMAL, UNIFORM, EXPONENTIAL };
-    static constexpr int RETRIES = 96;
+    static constexpr int RETRIES = 96, RETRY_SLOT = 3;
 
     bool valid, straddles;
     Proposal proposal;
@@ -16,6 +16,7 @@ template <class Out, class Real> struct TruncatedNormal {
     // Those two step from the near bound, which is then `loc`, by at most `b`: a small step survives a far bound.
     Real a, b, spread, loc, scale, least, most;
 
+    TruncatedNormal() = default;
     DEVICE TruncatedNormal(f64 lower, f64 upper, f64 given_loc, f64 given_scale)
         : straddles(lower < 0.0 && upper > 0.0) {
         const f64 largest = largest_value<Out>();
@@ -55,7 +56,22 @@ template <class Out, class Real> struct TruncatedNormal {
         return valid ? accepted & (to_bits(inside) == to_bits(rounded)) : 1;
     }
 
-    template <class Laws> static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws) {
+    DEVICE bool retry(const Run<Word, 4>& fresh, Out& value) const {
+        return attempt<false>(normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2], fresh[3], value);
+    }
+
+    // The draw at `position` whose first attempt `draw` rejected and deferred.
+    DEVICE Out deferred(const Stream& stream, u64 position) const {
+        Out value;
+#pragma unroll 1
+        for (int count = 0; count < RETRIES; ++count)
+            if (retry(retry_words<Word>(stream, position / 4, position % 4, RETRY_SLOT, count), value)) break;
+        return value;
+    }
+
+    // defer(i) says whether the caller takes over a rejected element.
+    template <class Laws, class Defer = NeverDefer>
+    static DEVICE Run<Out, RUN> draw(const Stream& stream, u64 group, Laws laws, Defer defer = {}) {
         const auto normal = normals<Real, RUN>(stream, group);
         u32 proposals = NORMAL;
 #pragma unroll
@@ -71,11 +87,13 @@ template <class Out, class Real> struct TruncatedNormal {
             for (int i = 0; i < RUN; ++i)
                 rejected[i] = !laws(i).template attempt<false>(normal[i], positions[i], tests[i], values[i]);
         }
-        retry_each<Word, RETRIES, RUN>(mask_of(rejected), stream, group, 3, [&](int chosen, const Run<Word, 4>& fresh) {
+        Mask left = mask_of(rejected);
+        while (left && defer(first_of(left))) left &= left - 1;
+        retry_each<Word, RETRIES, RUN>(left, stream, group, RETRY_SLOT, [&](int chosen, const Run<Word, 4>& fresh) {
             TruncatedNormal law = laws(0);
             with_index<RUN>(chosen, [&](int i) { law = laws(i); });
             Out value;
-            const bool done = law.attempt<false>(normal_pair<Real>(fresh[0], fresh[1])[0], fresh[2], fresh[3], value);
+            const bool done = law.retry(fresh, value);
             with_index<RUN>(chosen, [&](int i) { values[i] = value; });
             return done;
         });

@@ -7,8 +7,8 @@
 #include "random/named_counts.cuh"
 
 // Splits the nodes whose halves have `half` colours.
-KERNEL(BLOCK, COUNTS_LEAST_BLOCKS) split_urn(i64* out, const i64* totals, i64 sample, i64 rows, i64 length, i64 half,
-                                             STREAM_PARAMETERS) {
+KERNEL(BLOCK, URN_LEAST_BLOCKS) split_urn(i64* out, const i64* totals, i64 sample, i64 rows, i64 length, i64 half,
+                                          STREAM_PARAMETERS) {
     const Stream stream(STREAM_ARGUMENTS);
     // Only the nodes that have a right half.
     const i64 nodes = ceil_div(length - half, 2 * half), count = rows * nodes;

@@ -46,10 +46,11 @@ DEVICE void keep_finite(Variances& v, Values& g, const Run<GRAD, RUN>& given, f3
 DEVICE Variances step_variances(const Values& stored, Values& g, const Run<GRAD, RUN>& given, const Factors& factors) {
     const f32 rate = factors.rates[1], beta2 = ieee_subtract((f32)1, rate), grad_scale = factors.grad_scale;
     Variances v;
+    g = convert_run<f32>(given);
     u32 highest = 0;
     SHORT_LOOP
     for (int i = 0; i < RUN; ++i) {
-        g[i] = ieee_mul(convert<f32>(given[i]), grad_scale);
+        g[i] = ieee_mul(g[i], grad_scale);
         const f32 square = ieee_mul(g[i], g[i]);
         v.before[i] = IS_MXFP8 ? ieee_mul(stored[i], stored[i]) : stored[i];
         v.change[i] = ieee_mul(rate, ieee_subtract(square, v.before[i]));
@@ -63,8 +64,7 @@ DEVICE Variances step_variances(const Values& stored, Values& g, const Run<GRAD,
 // One Philox call serves both mxfp8 moments. The byte that leads one's noise hardly matters to the other's.
 DEVICE Noise<RUN> bytes_swapped(Noise<RUN> noise) {
     SHORT_LOOP
-    for (int i = 0; i < RUN / 2; ++i)
-        noise.pairs[i] = (noise.pairs[i] & 0x00ff00ff) << 8 | (noise.pairs[i] >> 8 & 0x00ff00ff);
+    for (int i = 0; i < RUN / 2; ++i) noise.pairs[i] = swap_bytes_in_halves(noise.pairs[i]);
     return noise;
 }
 
@@ -80,11 +80,11 @@ DEVICE void step_run(const Job& job, Cursor<Extent> in_param, Cursor<Extent> in_
     const Moment<EXP_AVG_SQ, RUN, Extent> exp_avg_sq(arrays.moments[1], arrays.scales[1], in_moments);
     const u64 slots = arrays.place * SLOTS_PER_PLACE;
     const auto noise = [&](u64 slot) { return Noise<RUN>(job.stream, position, slots + slot); };
-    // Drawn while the loads are under way.
-    const Noise<RUN> v_noise = noise(EXP_AVG_SQ_SLOT);
+    // Drawn while the loads are under way, and together, so that they share the keys of their rounds.
+    const Noise<RUN> v_noise = noise(EXP_AVG_SQ_SLOT), m_noise = noise(EXP_AVG_SLOT);
 
     Values g;
-    const Variances v = step_variances(exp_avg_sq.values(), g, grad.stored, factors);
+    const Variances v = step_variances(exp_avg_sq.values(), g, recast<GRAD>(grad.words), factors);
     if constexpr (!IS_MXFP8) exp_avg_sq.store_sums(v.before, v.change, v_noise);
     const Values roots = ieee_square_roots(v.after);
 
@@ -97,8 +97,8 @@ DEVICE void step_run(const Job& job, Cursor<Extent> in_param, Cursor<Extent> in_
         spreads[i] = ieee_add(ieee_mul(roots[i], factors.root_correction), factors.eps);
     }
     if constexpr (IS_MXFP8) {
-        exp_avg_sq.store(roots, v_noise.halves());
-        exp_avg.store(means, bytes_swapped(v_noise).halves());
+        exp_avg_sq.template store<false>(roots, v_noise.halves());
+        exp_avg.template store<true>(means, bytes_swapped(v_noise).halves());
         // A weight that is too quiet for its block has lost its moments. It takes Adam's step with no memory.
         const Values resolutions = exp_avg_sq.resolutions();
         SHORT_LOOP
@@ -108,14 +108,14 @@ DEVICE void step_run(const Job& job, Cursor<Extent> in_param, Cursor<Extent> in_
             spreads[i] = either(quiet, ieee_add(ieee_absolute(g[i]), factors.eps), spreads[i]);
         }
     } else {
-        exp_avg.store_sums(m, m_changes, noise(EXP_AVG_SLOT));
+        exp_avg.store_sums(m, m_changes, m_noise);
     }
 
     const Values directions = ieee_quotients(means, spreads);
-    Values p, p_changes;
+    const Values p = param.values();
+    Values p_changes;
     SHORT_LOOP
     for (int i = 0; i < RUN; ++i) {
-        p[i] = convert<f32>(param.stored[i]);
         // A weight of -inf, as in a learned mask, stays so.
         const f32 decay = ieee_mul(factors.minus_decay, absolute(p[i]) < infinity<f32>() ? p[i] : (f32)0);
         p_changes[i] = ieee_add(ieee_mul(factors.minus_step_size, directions[i]), decay);

@@ -26,11 +26,26 @@ DEVICE bool is_whole(const Arrays& arrays, i64 first_run) {
     return aligned & full & (arrays.rows == 1) & (arrays.first % 8 == 0);
 }
 
+DEVICE void fetch_run(const Arrays& arrays, i64 start) {
+    fetch_into_cache((const GRAD*)arrays.grad + start);
+    fetch_into_cache((const EXP_AVG_SQ*)arrays.moments[1] + start);
+    fetch_into_cache((const EXP_AVG*)arrays.moments[0] + start);
+    fetch_into_cache((const PARAM*)arrays.param + start);
+}
+
 // The job is a copy, so that it stays in registers.
 DEVICE void step_whole_chunk(const Job job, i64 first_run) {
+    constexpr int TURNS = ADAMW_CHUNK_RUNS / BLOCK, STRIDE = BLOCK * RUN;
+    if constexpr (IS_MXFP8 && ADAMW_FETCHES_AHEAD) {
+        // The threads share out the whole chunk's scales.
+        const u64 block = (u64)(first_run + threadIdx.x * TURNS) * RUN / MXFP8_BLOCK;
+        fetch_into_cache(job.arrays.scales[0] + block);
+        fetch_into_cache(job.arrays.scales[1] + block);
+    }
+    Cursor<WholePart<RUN>> at = {(first_run + threadIdx.x) * RUN};
 #pragma unroll 1
-    for (int own = threadIdx.x; own < ADAMW_CHUNK_RUNS; own += BLOCK) {
-        const Cursor<WholePart<RUN>> at = {(first_run + own) * RUN};
+    for (int turn = 0; turn < TURNS; ++turn, at.start += STRIDE) {
+        if (ADAMW_FETCHES_AHEAD && turn + 1 < TURNS) fetch_run(job.arrays, at.start + STRIDE);
         step_run(job, at, at, job.arrays.first + at.start);
     }
 }

@@ -32,9 +32,22 @@ template <class T, class Real> DEVICE Real saturated(Real x) {
     return absolute(x) > limit ? (x < (Real)0 ? -limit : limit) : x;
 }
 
-// The values of a strip. One near the top of its dtype can have been rounded up past it.
+// To nearest, for values within the range of Out.
+template <class Out, class Real, int N> DEVICE Run<Out, N> narrowed(const Run<Real, N>& values) {
+#ifdef HAS_BFLOAT16_CONVERSION
+    if constexpr (Same<Out, bf16>::VALUE) {
+        Run<u32, N / 2> pairs;
+#pragma unroll
+        for (int i = 0; i < N / 2; ++i) pairs[i] = encode_bfloat16_pair(values[2 * i], values[2 * i + 1]);
+        return recast<bf16>(pairs);
+    } else
+#endif
+        return convert_run<Out>(values);
+}
+
+// The values of a strip, as words. One near the top of its dtype can have been rounded up past it.
 template <class Out, int N, class Scaling, class Scales>
-DEVICE Run<Out, N> dequantized(const Packed<ELEMENT, N>& codes, const Scaling& scaling, const Scales& scales) {
+DEVICE auto dequantized(const Packed<ELEMENT, N>& codes, const Scaling& scaling, const Scales& scales) {
     typedef Wide<Out> Real;
     constexpr int EACH = N / BLOCKS_IN<N>;
     Run<Real, N> values = decode<ELEMENT, Real, N>(codes);
@@ -44,8 +57,10 @@ DEVICE Run<Out, N> dequantized(const Packed<ELEMENT, N>& codes, const Scaling& s
         SHORT_LOOP
         for (int i = 0; i < EACH; ++i) values[block * EACH + i] = ieee_mul(values[block * EACH + i], unit);
     }
+    if (CHECK_RANGE_ONCE && peak_bits<N>(values.at) <= to_bits((Real)largest_value<Out>()))
+        return recast<u32>(narrowed<Out>(values));
     Run<Out, N> strip;
 #pragma unroll
     for (int i = 0; i < N; ++i) strip[i] = convert_result<Out>(saturated<Out>(values[i]));
-    return strip;
+    return recast<u32>(strip);
 }

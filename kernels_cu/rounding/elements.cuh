@@ -59,12 +59,20 @@ template <class Real> DEVICE u32 sign_on_top(Real x) {
     return (u32)(to_bits(x) >> (Format<Real>::BITS - 32)) & Format<f32>::SIGN;
 }
 
-// The code of |x| above its fraction, with 16 bits of `noise` added to the top of that. x must be in range.
-template <class Element> DEVICE u32 noisy_code(f32 x, u32 noise) {
+// The code of |x| above its fraction, with half i of the noise added to the top of that. x must be in range.
+template <class Element, class Halves> DEVICE u32 noisy_code(f32 x, const Halves& halves, int i) {
     typedef Format<Element> To;
     constexpr int FRACTION_BITS = 32 - To::BITS, DROPPED = Format<f32>::MANTISSA - To::MANTISSA;
-    const u32 fixed = magnitude_shifted_down<Format<f32>::BIAS - To::BIAS>(x) << (FRACTION_BITS - DROPPED);
-    return fixed + (noise << (FRACTION_BITS - NOISE_BITS));
+    const u32 fixed = magnitude_shifted_down<Format<f32>::BIAS - To::BIAS>(x);
+    return add_half<DROPPED - NOISE_BITS>(fixed, halves, i) << (FRACTION_BITS - DROPPED);
+}
+
+// The nearest E2M1 code of |x|, in the low bits. The codes of 0 to 2, of 2 to 4 and of 4 to 6 each lie on a straight
+// line, and the lowest line is the right one. Adding 2^23 rounds each to a whole number, with ties to even.
+DEVICE u32 nearest_e2m1(f32 x) {
+    const auto line = [&](f32 slope, f32 start) { return to_bits(ieee_fma(ieee_absolute(x), slope, start + 0x1p23f)); };
+    const u32 largest = to_bits((f32)(7.0f + 0x1p23f));
+    return lesser(lesser(line(2.0f, 0.0f), line(1.0f, 2.0f)), lesser(line(0.5f, 4.0f), largest));
 }
 
 // Rounds with saturation. NaN gets any code.
@@ -77,7 +85,12 @@ template <class Element, class Real, int N> DEVICE Packed<Element, N> encode(con
         return recast<u32>(pairs);
     } else
 #endif
-    {
+    if constexpr (Same<Element, e2m1>::VALUE && sizeof(Real) == 4) {
+        Run<u32, N> codes;
+#pragma unroll
+        for (int i = 0; i < N; ++i) codes[i] = nearest_e2m1(values[i]) << 28 | sign_on_top(values[i]);
+        return top_bits<4>(codes);
+    } else {
         Run<u32, N> codes;
 #pragma unroll
         for (int i = 0; i < N; ++i)
@@ -108,7 +121,7 @@ DEVICE Packed<Element, N> encode(const Run<Real, N>& values, const Noise<N>& noi
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             const f32 magnitude = magnitude_at_most(values[i], largest_element<Element, f32>());
-            const u32 noisy = noisy_code<Element>(magnitude, halves[i]);
+            const u32 noisy = noisy_code<Element>(magnitude, halves, i);
             highest_fraction = greater(highest_fraction, noisy << To::BITS);
             codes[i] = noisy | sign_on_top(values[i]);
         }
@@ -149,6 +162,16 @@ template <class Element, class Real, int N> DEVICE Run<Real, N> decode(const Pac
 #pragma unroll
         for (int i = 0; i < N / 2; ++i) halves[i] = decode_e4m3_pair(pairs[i]);
         return convert_run<Real>(recast<f16>(halves));
+    } else if constexpr (Same<Element, e2m1>::VALUE) {
+        // Each is an E4M3 value too. Four codes at a time pick those bytes from tables, of magnitudes and of signs.
+        Packed<e4m3, N> wider;
+#pragma unroll
+        for (int i = 0; i < N / 4; ++i) {
+            const u32 magnitudes = (codes[i / 2] & 0x77777777) >> i % 2 * 16;
+            const u32 signs = (codes[i / 2] & 0x88888888) >> (i % 2 * 16 + 3);
+            wider[i] = __byte_perm(0x3c383000, 0x4c484440, magnitudes) | __byte_perm(0x8000, 0, signs);
+        }
+        return decode<e4m3, Real, N>(wider);
     } else
 #endif
     {

@@ -32,6 +32,24 @@ struct Lines {
         }
     }
 
+    // The strips of K lines from `line` on, which are neighbours in memory. K divides `line` and `inner`.
+    template <int K, int N, class T> DEVICE auto read_abreast(const T* data, i64 line, i64 column) const {
+        Run<decltype(recast<u32>(Run<T, K>{})), N> words;
+        const T* start = data + start_of(line) + column * inner;
+        if (is_aligned<K>(data, 0) && column + N <= length) {
+#pragma unroll
+            for (int i = 0; i < N; ++i, start += inner) words[i] = WholePart<K>{}.read_words(start);
+        } else {
+#pragma unroll
+            for (int i = 0; i < N; ++i, start += inner)
+                words[i] = Part<K>(0, column + i < length ? K : 0).read_words(start);
+        }
+        Run<Run<T, N>, K> strips;
+#pragma unroll
+        for (int i = 0; i < K * N; ++i) strips[i % K][i / K] = recast<T>(words[i / K])[i % K];
+        return strips;
+    }
+
     template <int N, class T> DEVICE void write(T* data, i64 line, i64 column, const Run<T, N>& strip) const {
         const Part<N> part(0, length - column);
         if constexpr (TRANSPOSED) {

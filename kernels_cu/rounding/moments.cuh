@@ -11,12 +11,12 @@ template <class Extent> struct Cursor { i64 start; Extent part; };
 template <class T, int N, class Extent> struct Floats {
     T* start;
     Extent part;
-    Run<T, N> stored;
+    Run<u32, N * sizeof(T) / 4> words;
 
     DEVICE Floats(const void* data, u8*, Cursor<Extent> at)
-        : start(in_global_memory((T*)data) + at.start), part(at.part), stored(part.read(start)) {}
+        : start(in_global_memory((T*)data) + at.start), part(at.part), words(part.read_words(start)) {}
 
-    DEVICE Run<f32, N> values() const { return convert_run<f32>(stored); }
+    DEVICE Run<f32, N> values() const { return convert_run<f32>(recast<T>(words)); }
 
     // Stores values + changes, rounded stochastically.
     DEVICE void store_sums(const Run<f32, N>& values, const Run<f32, N>& changes, const Noise<N>& noise) const {
@@ -73,7 +73,7 @@ template <int N, class Extent> struct Mxfp8 {
     }
 
     // Rounds stochastically, with 16 bits of noise for each value. Every thread of the warp must call it.
-    template <class Half> DEVICE void store(Run<f32, N> values, const Run<Half, N>& noise) const {
+    template <bool IS_SIGNED, class Halves> DEVICE void store(Run<f32, N> values, const Halves& noise) const {
         // As "rceil": the least scale that clips nothing.
         const Scaling scaling = {~to_bits(largest_element<e4m3, f32>()) & (Format<f32>::LEAST_NORMAL - 1)};
         Run<u32, BLOCKS> peaks;
@@ -92,7 +92,8 @@ template <int N, class Extent> struct Mxfp8 {
         // The noise stands in the middle of its 2^-16 of a step, in place of any further bits.
         Run<u32, N> noisy;
         SHORT_LOOP
-        for (int i = 0; i < N; ++i) noisy[i] = (noisy_code<e4m3>(values[i], noise[i]) + 0x80) | sign_on_top(values[i]);
+        for (int i = 0; i < N; ++i)
+            noisy[i] = (noisy_code<e4m3>(values[i], noise, i) + 0x80) | (IS_SIGNED ? sign_on_top(values[i]) : 0);
         part.write(codes, recast<u8>(top_bits<8>(noisy)));
     }
 };

@@ -51,6 +51,20 @@ template <int N> DEVICE Run<f64, N> wide_sums(const Run<f32, N>& a, const Run<f3
     return sums;
 }
 
+// The least and the greatest low half of some words.
+struct LowHalves {
+    u32 least = ALMOST_CARRIES, most = 0;
+
+    DEVICE void add(u32 word) {
+#ifdef HAS_PAIRED_MAXIMUM
+        least = lesser_halves(least, word), most = greater_halves(most, word);
+#else
+        least = lesser(least, word & ALMOST_CARRIES), most = greater(most, word & ALMOST_CARRIES);
+#endif
+    }
+    DEVICE bool reach_an_end() const { return ((least & ALMOST_CARRIES) == 0) | ((~most & ALMOST_CARRIES) == 0); }
+};
+
 // round_sums of a + b in float64, as packed words. bfloat16 seldom needs that: the float32 sum has the right
 // NOISE_BITS of fraction, or one more than those, and that matters only next to a carry.
 template <class Out, int N>
@@ -59,20 +73,21 @@ DEVICE auto add_and_round(const Run<f32, N>& a, const Run<f32, N>& b, const Nois
         const auto halves = noise.halves();
         Run<u32, N> noisy;
         FiniteCheck finite;
-        u32 least_margin = ALMOST_CARRIES;
+        LowHalves fractions;
         SHORT_LOOP
         for (int i = 0; i < N; ++i) {
             const f32 sum = ieee_add(a[i], b[i]);
             finite.add(sum);
-            // Adding one more puts both doubtful fractions, all ones and all zeros, below 2.
-            noisy[i] = to_bits(sum) + halves[i] + 1;
-            least_margin = lesser(least_margin, noisy[i] & ALMOST_CARRIES);
+            noisy[i] = add_half<0>(to_bits(sum), halves, i);
+            fractions.add(noisy[i]);
         }
-        if ((least_margin < 2) | !finite.passed()) {
+        if (fractions.reach_an_end() | !finite.passed()) {
 #pragma unroll 1
             for (int chosen = 0; chosen < N; ++chosen) {
                 const f32 own_a = element_of(a, chosen), own_b = element_of(b, chosen);
-                if ((element_of(noisy, chosen) & ALMOST_CARRIES) >= 2 && is_finite(ieee_add(own_a, own_b))) continue;
+                // Adding one puts both doubtful fractions, all ones and all zeros, below 2.
+                const u32 margin = (element_of(noisy, chosen) + 1) & ALMOST_CARRIES;
+                if (margin >= 2 && is_finite(ieee_add(own_a, own_b))) continue;
                 const f64 sum = convert<f64>(own_a) + convert<f64>(own_b);
                 const u32 code = settled_code<FloatGrid<bf16, f64>>(sum, noise, chosen);
                 const u32 rounded = float_from_code<bf16>(sum, code, false).bits;

@@ -49,6 +49,7 @@ def rarer_specializations():
     run_plan(emulator.BACKEND, rounded_back, np.ones(3, "bfloat16"), np.ones(3, "float32"))
     # Too many for the short list.
     gk.rounding.adamw_step(*([np.ones(3, "bfloat16") for _ in range(40)] for _ in range(4)), step=1, lr=0.1, rng=0)
+    gk.rounding.quantize_blocks(np.ones((128, 4), "bfloat16"), "mxfp8", axis=0)
     gk.random.gamma(np.ones(4), np.ones(4), log=True)
     gk.random.truncated_normal(loc=index)
     gk.boosting.leaf_outputs(x, x.astype(np.float64), index, 5000)

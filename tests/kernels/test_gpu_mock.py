@@ -94,6 +94,8 @@ INSTRUCTIONS = {
     "bfe.u32 %0, %1, 28, 8;": lambda a, b: a >> 28,
     "bfi.b32 %0, %1, %2, 8, 8;": lambda a, b: b & 0xFFFF00FF | (a & 255) << 8,
     "prmt.b32 %0, %1, %2, 0x7632;": lambda a, b: a >> 16 | b & 0xFFFF0000,
+    "min.u16x2 %0, %1, %2;": lambda a, b: np.minimum(a.view(np.uint16), b.view(np.uint16)),
+    "dp2a.lo.u32.u32 %0, %1, %2, 7;": lambda a, b: (a & 0xFFFF) * (b & 255) + (a >> 16) * (b >> 8 & 255) + 7,
     "popc.b32 %0, %1;": lambda a, b: np.bitwise_count(a).astype(np.uint32),
     "clz.b32 %0, %1;": lambda a, b: 32 - np.frexp(a)[1],
     "shfl.sync.bfly.b32 %0, %1, 5, 31, -1;": lambda a, b: a[np.arange(a.size) ^ 5],

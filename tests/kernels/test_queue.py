@@ -1,4 +1,4 @@
-"""Gamma draws have the reference's bits whether their rejects are queued or retried in place."""
+"""Draws have the reference's bits whether their rejects are queued or retried in place."""
 
 import re
 
@@ -33,6 +33,13 @@ def test_gamma_may_write_over_its_shapes(queue):
     x = emulator.RUNTIME.upload(SHAPES)
     gk.random.gamma(x, out=x, rng=1, check=False)
     assert_same_bits(x, reference(gk.random.gamma, SHAPES, rng=1))
+
+
+def test_a_truncated_normal(queue):
+    # The first bound takes the normal as its proposal, and the others a uniform or an exponential.
+    lower = np.resize([-2.0, 0.5, 2.9], SHAPES.shape)
+    draws = gk.random.truncated_normal(lower, 3.0, rng=1, check=False)
+    assert_same_bits(draws, reference(gk.random.truncated_normal, lower, 3.0, rng=1))
 
 
 @pytest.mark.parametrize("length", [4000, 10_000])

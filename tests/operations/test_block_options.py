@@ -36,6 +36,15 @@ def test_an_axis_gives_the_blocks_of_the_transposed_copy(backend, format, option
     assert_same_bits(dequantize_blocks(blocks), reference(dequantize_blocks, expected).transpose(0, 2, 1))
 
 
+@pytest.mark.parametrize(("format", "dtype"), [("mxfp8", "bfloat16"), ("nvfp4", "float32"), ("fp8", "int8")])
+def test_neighbouring_lines_at_any_address(put, format, dtype):
+    x = np.resize(50 * REAL, 1 + 2 * 170 * 12).astype(dtype)
+    for part in (slice(-1), slice(1, None)):
+        blocks = quantize_blocks(put(x)[part].reshape(2, 170, 12), format, axis=1)
+        expected = reference(quantize_blocks, x[part].reshape(2, 170, 12), format, axis=1)
+        assert_same_bits(stored(blocks), stored(expected))
+
+
 @each_case
 def test_any_bit_pattern(backend, format, options):
     scattered = any_bits("float32")[:19_200]

@@ -89,6 +89,15 @@ def test_certain_counts(backend):
     assert multinomial_counts(7, [3.0]).tolist() == [7]
 
 
+@pytest.mark.against_reference
+def test_a_gpus_estimate_decides_as_the_exact_test_does(backend):
+    """Its series is least exact at small means, and its roundings count most at large ones."""
+    powers, chances = np.random.default_rng(0).random((2, 100_000))
+    means = 10 * 2 ** (58 * powers**6)
+    for function, arguments in ((poisson, [means]), (binomial, [(3 * means).astype(np.int64), chances])):
+        assert_same_bits(function(*arguments, rng=5), reference(function, *arguments, rng=5))
+
+
 def test_any_parameters_give_the_references_counts(backend):
     x = any_bits("float64")
     n = x.view(np.int64) >> np.arange(len(x)) % 64

@@ -13,8 +13,14 @@ _SCALE_KINDS = {E8M0: "PowerScale", E4M3: "TwoLevelScale", FLOAT32: "FloatScale"
 
 
 def _format_macros(format: BlockFormat, lines: Lines) -> dict[str, Any]:
-    shape = {"SIZE": format.size, "ROWS": format.rows, "TRANSPOSED": int(lines.inner > 1)}
-    return {**shape, "ELEMENT": format.element, "SCALE": _SCALE_KINDS[format.scale]}
+    layout = {"TRANSPOSED": int(lines.inner > 1), "ONE_LINE": int(lines.lines == 1)}
+    return {
+        "SIZE": format.size,
+        "ROWS": format.rows,
+        **layout,
+        "ELEMENT": format.element,
+        "SCALE": _SCALE_KINDS[format.scale],
+    }
 
 
 def _grid(device: Device, lines: Lines, strip: str = "BLOCKS_STRIP") -> int:
@@ -28,6 +34,13 @@ def finite_peak(device: Device, x: Array, format: BlockFormat) -> Array:
     kernels = module("rounding/finite_peak", IN=x.dtype, TRANSPOSED=int(lines.inner > 1), ROTATED=int(rotated))
     device.launch(kernels, "finite_peak", _grid(device, lines), peak, x, *lines, format.hadamard or 0)
     return peak
+
+
+def _abreast(device: Device, x: Array, lines: Lines, format: BlockFormat) -> int:
+    """How many lines a thread of quantize_blocks takes together."""
+    count = device.tuned["BLOCKS_ABREAST_BYTES"] // max(x.itemsize, 2)
+    fills_a_warp = lines.length >= device.tuned["BLOCKS_THREADS_ALONG"] * device.tuned["BLOCKS_STRIP"]
+    return count if count and lines.inner % count == 0 and format.rows == 1 and fills_a_warp else 1
 
 
 def _quantize(
@@ -56,7 +69,7 @@ def _quantize(
         ROTATED=int(format.hadamard is not None),
         FAKE=int(fake),
         FROM_PEAK=int(from_peak),
-        ONE_LINE=int(lines.lines == 1),
+        ABREAST=1 if fake else _abreast(device, x, lines, format),
     )
     carry = exponent_carry(format, wide(x.dtype), stream is not None)
     args = (*results, x, given, *lines, carry, format.hadamard or 0, start, *stream_arguments(stream))

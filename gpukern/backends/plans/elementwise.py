@@ -63,7 +63,7 @@ def sample(device: Device, out: Array, law: Law, stream: Stream, origin: Origin)
     origin_type, start = placement(origin)
     kernels, operands = _specialized(law, out.shape, origin_type)
     blocks = device.blocks_for(ceil_div(out.size, 4 * device.groups))
-    if law.name in ("Gamma", "LogGamma"):
+    if law.name in ("Gamma", "LogGamma", "TruncatedNormal"):
         blocks = max(blocks, ceil_div(out.size, GAMMA_BLOCK_DRAWS))
     device.launch(kernels, "sample", blocks, out, out.size, start, *operands, *stream_arguments(stream))
 

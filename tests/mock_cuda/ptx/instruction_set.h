@@ -20,6 +20,9 @@ using Table = std::map<string, Meaning>;
 // By whole name, for those whose types or modifiers are their own.
 static const Table SPECIAL = {
     {"max.u16x2", {lanewise<integer::greatest_halves>}},
+    {"min.u16x2", {lanewise<integer::least_halves>}},
+    {"dp2a.lo.u32.u32", {lanewise<integer::add_products>}},
+    {"prefetch.global.L2", {movement::prefetch}},
     {"cvt.rn.bf16x2.f32", {lanewise<conversion::to_bfloat16_pair>}},
     {"cvt.rn.satfinite.e4m3x2.f32", {lanewise<conversion::to_e4m3_pair>}},
     {"cvt.rn.f16x2.e4m3x2", {lanewise<conversion::from_e4m3_pair>}},

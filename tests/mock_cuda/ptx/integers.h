@@ -17,6 +17,15 @@ static u64 greatest_halves(Form, u64 a, u64 b) {
     return std::max(a & 0xffff0000, b & 0xffff0000) | std::max(a & 0xffff, b & 0xffff);
 }
 
+static u64 least_halves(Form, u64 a, u64 b) {
+    return std::min(a & 0xffff0000, b & 0xffff0000) | std::min(a & 0xffff, b & 0xffff);
+}
+
+// Two halves times two bytes.
+static u64 add_products(Form, u32 halves, u32 bytes, u32 sum) {
+    return sum + (halves & 0xffff) * (bytes & 255) + (halves >> 16) * (bytes >> 8 & 255);
+}
+
 // The product of two extended values serves for .lo and .wide alike.
 static u64 multiply(Form form, u64 a, u64 b) {
     const u64 x = form.type.extend(a), y = form.type.extend(b);

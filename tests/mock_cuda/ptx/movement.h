@@ -133,4 +133,7 @@ static void convert_address(const Step& step) {
 // One thread runs at a time, so memory is always in order.
 static void fence(const Step&) {}
 
+// A hint, which cannot fault.
+static void prefetch(const Step&) {}
+
 }  // namespace movement
