@@ -12,11 +12,13 @@ import torch
 from tests import mock_cuda
 from tests.mock_cuda.cost import counts
 
-from .estimate import write_table
 from .gpu_machine import Gpu
+from .report import ROOT
 from .rows import rows
 from .tables import table
 
+PAGE = ROOT / "docs/kernels.md"
+START, END = "<!-- bench/paths.py writes this table. -->", "<!-- The table ends here. -->"
 MULTIPROCESSORS = 132
 ROWS = r"(sample_logits|sample_with_log_probs|multinomial), 1 x 128,256,|entropy_threshold, 1 x"
 
@@ -33,7 +35,10 @@ def main() -> None:
         torch.manual_seed(0)
         cost = counts(functools.partial(row.ours, row.n, False, *row.operands(machine, row.inputs(row.n))))
         lines.append([row.name, str(cost.launches), f"{round(cost.path, -2):,}"])
-    write_table("paths.py", table(["Work", "Launches", "Path"], lines))
+    text = table(["Work", "Launches", "Path"], lines)
+    before, rest = PAGE.read_text().split(START)
+    PAGE.write_text(f"{before}{START}\n\n{text}\n{END}{rest.split(END)[1]}")
+    print(text)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def page() -> str:
     runs = records.recorded()
     parts = [PAGE.read_text().split(MARKER)[0] + MARKER + "\n", "## Results\n"]
     if not any(run["gpu"] for run in runs):
-        parts.append("**No GPU run is recorded.** [Kernels](kernels.md) has estimates.\n")
+        parts.append("**No GPU run is recorded.**\n")
     parts += [tables.overview([run for run in runs if records.kind(run) == "rows"]), tables.sections(runs, charts=True)]
     return "\n".join(parts)
 

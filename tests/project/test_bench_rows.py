@@ -6,11 +6,21 @@ import pytest
 
 pytest.importorskip("torch")
 
-from bench.estimate import Emulated
+from bench.machine import Cpu
 from bench.rows import rows
 from bench.verify import verify
+from tests import emulator
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.kernels]
+
+
+class Emulated(Cpu):
+    """Has the GPU's rows."""
+
+    name = "cuda"
+
+    def array(self, tensor):
+        return emulator.RUNTIME.upload(super().array(tensor))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
