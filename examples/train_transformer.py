@@ -224,7 +224,7 @@ def missing_jobs(record: dict[str, Any]) -> list[Callable[[], dict[str, Any]]]:
     jobs = [functools.partial(train, *run, record["steps"], device) for run in runs if run not in done]
     unmeasured = {method for _, method in rows} - {own["method"] for own in record["memory"]}
     peaks = [functools.partial(peak_memory, method, device) for method in sorted(unmeasured)]
-    return [*peaks, *jobs] if record["table"] == "others" else jobs
+    return [*(peaks if record["table"] == "others" else ()), *jobs]
 
 
 def report(record: dict[str, Any]) -> None:
