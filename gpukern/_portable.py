@@ -1,6 +1,7 @@
 """For a program that runs on a machine with a GPU and on one without."""
 
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -33,12 +34,13 @@ def to_numpy(x: ArrayLike) -> np.ndarray:
         return np.asarray(lazily_on_host(x).compute())
     if hasattr(x, "addressable_shards"):
         return np.array(x)
-    if hasattr(x, "resolve_conj"):
-        x = x.detach().resolve_conj().resolve_neg()
+    array: Any = x
+    if hasattr(array, "resolve_conj"):
+        array = array.detach().resolve_conj().resolve_neg()
     # No operation takes complex numbers, so they go in two parts.
-    if "complex" in str(x.dtype):
-        return _joined(to_host("x", x.real), to_host("x", x.imag))
-    return to_host("x", x)
+    if "complex" in str(array.dtype):
+        return _joined(to_host("x", array.real), to_host("x", array.imag))
+    return to_host("x", array)
 
 
 def _joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """An element-wise kernel of the user's own, as an operation."""
 
+import collections
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 from .._core import arguments
 from .._core.arguments import Size
 from .._core.array_types import AnyArray, ArrayLike
-from .._core.dtypes import BOOL, FLOAT8S, INTEGERS, DType, native_order
+from .._core.dtypes import BOOL, FLOAT8S, FLOAT64, INT64, INTEGERS, DType, native_order
 from .._core.keys import Rng
 from .._core.operation import Args, Input, Op, Spec
 from .._core.records import record
@@ -18,14 +20,17 @@ from .._core.shapes import result_shape, shape_or_scalar
 from .._core.shards import Offset
 from .._core.splits import Elementwise
 from .._interop import Listed, apply, is_array, listed, require_writable, spec_of, traceable
-from ..backends import HOST, owner_of
+from ..backends import HOST
 from ..backends.interface import Array, Body, Computer, KernelParameter, Origin, Stream
-from ._text import TYPES, Declared, explained, parsed
+from ._text import TYPES, Declared, Text, explained, parsed
 
 # An operation has a fixed list of inputs, so a kernel's parameters take these in order. An output takes one too, which
 # holds the values that it starts with.
 _ELEMENTS = tuple(f"parameter {number}" for number in range(16))
 _TABLES = tuple(f"raw parameter {number}" for number in range(4))
+# By the name of its type. PyTorch traces a number as one of the last two.
+_DTYPE_OF_NUMBER = {"float": FLOAT64, "int": INT64, "SymFloat": FLOAT64, "SymInt": INT64}
+_RANGES = {BOOL: (0, 1)} | {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in INTEGERS}
 
 
 def _inputs_of(parameters: Sequence[Declared]) -> list[str]:
@@ -33,21 +38,26 @@ def _inputs_of(parameters: Sequence[Declared]) -> list[str]:
     return [next(tables if parameter.is_raw else elements) for parameter in parameters]
 
 
+def _text_and_dtypes(args: Args) -> tuple[Text, list[DType]]:
+    """The options hold these as strings, which a call looks up soonest."""
+    return parsed(args.in_params, args.out_params, args.operation), [TYPES.by_name[own] for own in args.dtypes.split()]
+
+
 def _infer(args: Args) -> list[Spec]:
-    parameters = parsed(*args.text).parameters
-    triples = list(zip(parameters, _inputs_of(parameters), args.dtypes, strict=True))
+    text, dtypes = _text_and_dtypes(args)
+    triples = list(zip(text.parameters, _inputs_of(text.parameters), dtypes, strict=True))
     shapes = {own.name: shape_or_scalar(getattr(args, name)) for own, name, _ in triples if not own.is_raw}
     shape = result_shape({name: own for name, own in shapes.items() if own}, args.piece or args.size)
     return [Spec(shape, dtype) for own, _, dtype in triples if own.is_output]
 
 
 def _run(backend: Computer, results: list[Array], args: Args, stream: Stream | None, origin: Origin) -> None:
-    text = parsed(*args.text)
+    text, dtypes = _text_and_dtypes(args)
     if backend is HOST:
         # The reference is asked only to word what the kernel's check has found.
         names = " or ".join(own.name for own in text.parameters if own.is_raw)
         raise IndexError(f"the kernel read {names} at an index that is out of range")
-    pairs = list(zip(text.parameters, args.dtypes, strict=True))
+    pairs = list(zip(text.parameters, dtypes, strict=True))
     body = Body(
         args.name,
         text.body,
@@ -60,7 +70,7 @@ def _run(backend: Computer, results: list[Array], args: Args, stream: Stream | N
     try:
         backend.custom(body, values, results, args.check, stream, origin, args.item_size)
     except RuntimeError as error:
-        if message := explained(args.text[2], str(error)):
+        if message := explained(args.operation, str(error)):
             raise ValueError(message) from None
         raise
 
@@ -122,22 +132,29 @@ class ElementwiseKernel:
     ) -> Any:
         """The output, or a tuple of several. The inputs broadcast together, and to `size`.
 
-        An array must have its parameter's dtype. A number, a list, or a NumPy or CuPy array with no axes is converted.
+        An array must have its parameter's dtype. A number, a list or an array with no axes is converted.
         Outputs start as 0, or as what `out` holds, which is an array or a tuple and may also follow the inputs. With
         `check`, an index out of a raw input's range is an error, and otherwise it reads 0.
         """
         source = self.in_params, self.out_params, self.operation
         text = parsed(*source)
         values, outs = _inputs_and_outs(text.parameters, args, out)
-        dtypes = _dtypes(text.parameters, values)
+        dtypes, dtype_names = _dtypes(source, _given_dtypes(text.parameters, values))
         arrays = dict.fromkeys(CUSTOM.inputs)
         for name, own, value, dtype in zip(_inputs_of(text.parameters), text.parameters, values, dtypes, strict=True):
             arrays[name] = _converted(own, value, dtype)
         shape = None if size is None else arguments.shape_of("size", size)
-        shape = _shape_of_outs(outs, shape)
-        static = {"text": source, "name": self.name, "dtypes": dtypes, "size": shape, "item_size": 0}
+        static = {
+            "in_params": self.in_params,
+            "out_params": self.out_params,
+            "operation": self.operation,
+            "name": self.name,
+            "dtypes": dtype_names,
+            "size": _shape_of_outs(outs, shape) if outs else shape,
+            "item_size": 0,
+        }
         # A failed check must leave `out` as it was.
-        direct = () if check and any(own.is_raw for own in text.parameters) else outs
+        direct = () if outs and check and any(own.is_raw for own in text.parameters) else outs
         try:
             results = apply(
                 CUSTOM,
@@ -176,9 +193,9 @@ def _use_own_names(error: Exception, parameters: Sequence[Declared]) -> None:
         error.args = (re.sub(r"(raw )?parameter \d+", lambda found: names.get(found[0], found[0]), str(error)),)
 
 
-def _is_scalar(parameter: Declared, value: Any) -> bool:
-    """Whether it is an input array that counts as a number. CuPy gives one where NumPy gives a scalar."""
-    return not (parameter.is_raw or parameter.is_output) and owner_of(value) is not None and not value.shape
+def _is_scalar(parameter: Declared, array: Any) -> bool:
+    """Whether it is an input array that counts as a number. A reduction on a device gives one, and so does tracing."""
+    return not (parameter.is_raw or parameter.is_output or len(array.shape))
 
 
 def _inputs_and_outs(parameters: Sequence[Declared], args: Sequence[Any], out: Any) -> tuple[list[Any], list[Any]]:
@@ -205,38 +222,57 @@ def _shape_of_outs(outs: Sequence[Any], size: Any) -> Any:
     return shapes.pop() if shapes else None
 
 
-def _dtypes(parameters: Sequence[Declared], values: Sequence[Any]) -> tuple[DType, ...]:
-    """Each parameter's. A letter stands for that of its arrays, or with none for NumPy's choice for its numbers."""
-    letters: dict[Any, DType] = {}
+def _given_dtypes(parameters: Sequence[Declared], values: Sequence[Any]) -> tuple[tuple[DType, bool] | None, ...]:
+    """For each value that says something of its parameter's type: its dtype, and whether it will be converted."""
+    found: list[Any] = []
     for own, value in zip(parameters, values, strict=True):
-        if is_array(value) and not _is_scalar(own, value):
-            given = native_order(spec_of(own.name, value).dtype)
-            wanted = letters.setdefault(own.type, given) if isinstance(own.type, str) else own.type
-            if given != wanted or given not in TYPES:
-                rule = wanted if wanted in TYPES else TYPES.description
-                raise TypeError(f"{own.name} must be of {rule}, got {given}: convert it, or declare that type")
+        if is_array(value):
+            found.append((spec_of(own.name, value).dtype, _is_scalar(own, value)))
+        elif value is None or not isinstance(own.type, str):
+            found.append(None)
+        else:
+            dtype = _DTYPE_OF_NUMBER.get(type(value).__name__)
+            found.append((listed(own.name, value).dtype if dtype is None else dtype, True))
+    return tuple(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def _dtypes(source: tuple[str, str, str], given: tuple[tuple[DType, bool] | None, ...]) -> tuple[list[DType], str]:
+    """Each parameter's, and their names. A letter stands for that of its arrays, or else NumPy's for its numbers."""
+    parameters = parsed(*source).parameters
+    letters: dict[Any, DType] = {}
+    numbers = collections.defaultdict(list)
+    for own, (dtype, is_converted) in ((own, entry) for own, entry in zip(parameters, given, strict=True) if entry):
+        dtype = native_order(dtype)
+        if is_converted:
+            numbers[own.type].append(dtype)
+            continue
+        wanted = letters.setdefault(own.type, dtype) if isinstance(own.type, str) else own.type
+        if dtype != wanted or dtype not in TYPES:
+            rule = wanted if wanted in TYPES else TYPES.description
+            raise TypeError(f"{own.name} must be of {rule}, got {dtype}: convert it, or declare that type")
     for letter in {own.type for own in parameters if isinstance(own.type, str)} - letters.keys():
-        pairs = [
-            pair for pair in zip(parameters, values, strict=True) if pair[0].type is letter and pair[1] is not None
-        ]
-        if not pairs:
+        if letter not in numbers:
             raise TypeError(f"no argument says what type {letter} is: pass out")
-        typed = [value if is_array(value) else listed(own.name, value) for own, value in pairs]
-        letters[letter] = np.result_type(*(value.dtype for value in typed))
-    return tuple(letters[own.type] if isinstance(own.type, str) else own.type for own in parameters)
+        letters[letter] = np.result_type(*numbers[letter])
+        if letters[letter] not in TYPES:
+            raise TypeError(f"{letter} must be {TYPES.description}, got {letters[letter]}")
+    dtypes = [letters[own.type] if isinstance(own.type, str) else own.type for own in parameters]
+    return dtypes, " ".join(dtype.name for dtype in dtypes)
 
 
 def _converted(parameter: Declared, value: Any, dtype: DType) -> Any:
     """An array as it is, a number as an int or a float, and a list as an array of `dtype`."""
     name = parameter.name
-    is_whole = dtype == BOOL or dtype in INTEGERS
-    if is_whole and _is_scalar(parameter, value) and not np.can_cast(value.dtype, dtype):
-        # Its range must be checked, which waits for a device.
-        value = value.item()
-    if is_array(value) or (value is None and parameter.is_output):
+    is_whole = dtype in _RANGES
+    if is_array(value):
+        if is_whole and _is_scalar(parameter, value) and not np.can_cast(spec_of(name, value).dtype, dtype):
+            # Its range must be checked, which waits for a device.
+            return arguments.integer(name, value, *_RANGES[dtype])
         return value
-    # Only a bool or an integer has a range to check.
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else (0, 1)
+    if value is None and parameter.is_output:
+        return None
+    low, high = _RANGES.get(dtype, (0, 0))
     if isinstance(value, bool | np.bool_):
         value = int(value)
     if arguments.is_number(value) and not parameter.is_raw:

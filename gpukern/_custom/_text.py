@@ -132,11 +132,14 @@ def _quoted(operation: str, line: int, reason: str) -> str:
 
 def explained(operation: str, compiler_output: str) -> str | None:
     """The compiler's first complaint, at the user's own line and in the user's own names. None if it has none."""
-    place = re.search(rf"{Body.FILE}[:(](\d+)", compiler_output)
-    error = re.search(r"error(?: #[\w-]+)?: (.*)", compiler_output)
+    # NVRTC warns first, of lines that are not at fault. It has a blank line after each message.
+    messages = "\n\n".join(own for own in compiler_output.split("\n\n") if not re.search(r"\): warning #", own))
+    # An error inside one of our templates is followed by "at line 3 of ..." there.
+    place = re.search(rf"{Body.FILE}[:(](\d+)|line (\d+) of \"?{Body.FILE}", messages)
+    error = re.search(r"error(?: #[\w-]+)?: (.*)", messages)
     if not (place and error):
         return None
     reason = error[1]
     for pattern, replacement in _IN_THE_USERS_WORDS:
         reason = re.sub(pattern, replacement, reason)
-    return _quoted(operation, int(place[1]), reason)
+    return _quoted(operation, int(place[1] or place[2]), reason)

@@ -238,11 +238,13 @@ def test_narrow_floats_bools_several_outs_and_an_early_end():
         *(f"y = {name}" for name in ("threadIdx.x", "BLOCK", "count", "at", "logarithm(x)", "rng.next()[0]")),
         "static int calls; y = ++calls",
         "y = x +* 2",
+        "y = rng.normal<f16>()",
+        "y = stochastic_round<f64>(x, rng)",
     ],
 )
 @pytest.mark.parametrize("where", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_what_could_differ_or_is_ours_does_not_compile_and_the_error_shows_its_line(operation, where):
-    kernel = gk.ElementwiseKernel("float32 x", "float32 y", f"// The first line.\n/* two\n */ y = 0;\n  {operation};")
+    kernel = gk.ElementwiseKernel("float32 x", "float32 y", f"// The first line.\n/* two\n */ y == 0;\n  {operation};")
     with pytest.raises(ValueError, match="line 4 of the operation") as refusal:
         kernel((np if where == "cpu" else pytest.importorskip("cupy")).ones(1, "f4"))
     assert str(refusal.value).endswith(f"\n    {operation};")
@@ -336,7 +338,8 @@ def test_tensors_and_jax_arrays_eagerly_compiled_and_mapped():
         torch.vmap(walk, randomness="different"),
     ):
         assert_same_bits(run(torch.tensor(x)).numpy(), walk(x))
-    for run in (walk, jax.jit(walk), jax.vmap(walk)):
+    traced_steps = jax.jit(lambda start, steps: WALK(start, steps, rng=gk.Key(7)))
+    for run in (walk, jax.jit(walk), jax.vmap(walk), lambda start: traced_steps(start, 5)):
         assert_same_bits(run(jax.device_put(x, jax.devices("cpu")[0])), walk(x))
 
 
