@@ -99,7 +99,9 @@ DEVICE u64 position_in_whole(u64 origin, u64 position) { return origin + positio
 template <int SPANS> DEVICE u64 position_in_whole(const Shard<SPANS>& shard, u64 position) {
     u64 whole = shard.first + position % shard.width, rest = position / shard.width;
 #pragma unroll
-    for (int k = 0; k < SPANS; rest /= shard.span[k++].length)
+    for (int k = 0; k < SPANS; ++k) {
         whole += rest % shard.span[k].length * shard.span[k].stride;
+        rest /= shard.span[k].length;
+    }
     return whole;
 }
