@@ -35,6 +35,12 @@ constexpr int CHECK_RUN = ON_CPU ? 128 : 8;
 constexpr int ROUNDING_RUN = ON_CPU ? 128 : 8;
 // The runs that a block of add_lists takes before it looks for its next array: 16,384 values on either device.
 constexpr int LIST_CHUNK_RUNS = ON_CPU ? 128 : 2048;
+// Blocks that must fit a multiprocessor. 0 leaves that to ptxas, which on newer GPUs would spill to fit three.
+#if __CUDA_ARCH__ >= 1000
+constexpr int STOCHASTIC_ADD_LEAST_BLOCKS = 2;
+#else
+constexpr int STOCHASTIC_ADD_LEAST_BLOCKS = 0;
+#endif
 // Values of a line that a thread of a block format takes at once. A strip holds whole Hadamard rotations.
 constexpr int BLOCKS_STRIP = ON_CPU ? 128 : 16;
 // Two strips share the cost of a scale, and leave registers for several blocks on a multiprocessor.
