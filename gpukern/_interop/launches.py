@@ -1,6 +1,7 @@
 """A prepared call on a backend with kernels: the operation runs once on stand-ins, and calls repeat its launches."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..backends.interface import NO_UPLOAD_IN_A_GRAPH, Runtime, Stream
 from ..backends.plans import Device
 from ..backends.plans.recording import DataRefused, Recording, signed
 from ..backends.plans.stand_ins import Buffer, Number, StandInArray
+from .kinds import CUPY
 from .perform import perform, take_inputs, taken
 from .prepared import Prepared
 from .signature import Argument, Described
@@ -31,6 +33,8 @@ class Launches(Prepared):
         self._runtime, recording = device.runtime, device.memory
         self._is_current = device.runtime.is_current
         self._stream = kind.stream_getter(backend)
+        if kind is CUPY and not described.located:
+            recording.add(recording.call(self._refuse_beside_pytorchs_graph, "stream"))
         stand_ins = self._stand_ins(recording)
         has_only_host_values = not any(array.name in described.op.inputs for array in described.located)
         is_checked = bool(described.check and described.op.check and has_only_host_values)
@@ -93,6 +97,13 @@ class Launches(Prepared):
                 places = f"{own.memory.place}, and a graph is being captured on {current.memory.place}"
                 raise RuntimeError(f"the arrays are on {places}: no replay would repeat this call")
             return Launches.run(self, *call)
+
+    def _refuse_beside_pytorchs_graph(self, stream: Any) -> None:
+        """A call with no arrays runs on CuPy's stream, which its caller may never have thought of."""
+        torch = sys.modules.get("torch")
+        is_capturing = torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        if is_capturing and not self._runtime.capturing(stream):
+            raise RuntimeError("PyTorch's graph cannot capture a call with no tensor: pass one, such as out")
 
     def _key_words(self, rng: Rng, names: tuple[str, ...], stream: Any) -> tuple[int, int, int]:
         """This advances a generator, so it comes after every check. It does the work of `signed` in line, for speed."""

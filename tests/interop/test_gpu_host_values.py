@@ -151,3 +151,18 @@ def test_a_list_in_a_graph_is_kept_or_refused(name):
     WITH_A_LIST[name](x, [2.0] * ROWS)
     graph.replay()
     assert_tensors(arrays_of(results), wanted)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.normal(size=3),
+        lambda: random.uniform(size=3, rng=KEY),
+        lambda: random.default_rng(1).standard_normal(3),
+    ],
+    ids=["no rng", "a key", "a generator"],
+)
+def test_pytorchs_graph_refuses_a_draw_with_no_tensor(draw):
+    draw()
+    with capturing(), pytest.raises(RuntimeError, match="a call with no tensor"):
+        draw()
