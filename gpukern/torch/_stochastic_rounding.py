@@ -14,7 +14,7 @@ from .._core.signals import SignalsHeld
 from .._core.torch_private import has_step_hooks, load_hooks
 from .._interop import require_writable
 from ._capture import is_capturing
-from ._moments import Group, State, local, require_same_sizes
+from ._moments import Group, State, local, placed_like, require_same_sizes
 from ._round_back import Rounding, round_back
 from ._rounded_state import (
     FORMAT_VERSION,
@@ -31,7 +31,7 @@ from ._rounded_state import (
     split_saved,
     steps_aside,
 )
-from ._twins import NARROW_FLOATS, Twin, outline_of, refusing_direct_writes, shard_of, standing_in
+from ._twins import NARROW_FLOATS, Twin, outline_of, refusing_direct_writes, require_no_lookups, shard_of, standing_in
 
 # These step each parameter by itself, and their state bears rounding. A subclass may do otherwise, so it is not listed.
 # Nor is ASGD, whose state is an average of weights.
@@ -91,6 +91,20 @@ def _require_wrappable(optimizer: Any) -> None:
         )
     if any(group.get("differentiable") for group in optimizer.param_groups):
         raise ValueError("a differentiable optimizer cannot be wrapped: no gradient passes the rounding")
+    require_no_lookups(optimizer)
+
+
+def _require_own_memory(members: list[_Member]) -> None:
+    """Two parameters on one memory would each get a copy, and one copy's update would undo the other's."""
+    owners: dict[tuple[Any, int], _Member] = {}
+    for member in members:
+        own = local(member.param)
+        owner = owners.setdefault((own.device, own.data_ptr()), member) if own.numel() else member
+        if owner.param is not member.param:
+            raise ValueError(
+                f"parameters {owner.place} and {member.place} share memory: tie weights by giving both modules the "
+                "same Parameter, also after load_state_dict(assign=True)"
+            )
 
 
 def _shared(name: str) -> Any:
@@ -151,6 +165,7 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
         self._twins = {param: Twin(param, tensor) for param, tensor in state["twins"].items()}
         # Set once a step has been seen to move the twins, and not the weights behind them.
         self._uses_its_groups = False
+        self._known_state = self.state
         # This sets up the hooks. The base's constructor would also replace the groups and the state.
         super().__setstate__({})
 
@@ -211,6 +226,10 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
             raise RuntimeError("StochasticRounding cannot be captured: each replay would round with the same noise")
         members = self._members()
         self._current_twins(members)
+        # A load through the wrapped optimizer replaces the state, and casts it to the dtype of the weights.
+        if self.state is not self._known_state:
+            self._adopt(members)
+            self._known_state = self.state
         # A hook may couple the parameters too, and must run once.
         in_buckets = self._is_listed and not has_step_hooks(self.optimizer)
         members = [own for own in members if own.param.grad is not None or (own.param.requires_grad and not in_buckets)]
@@ -219,6 +238,7 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
             if param in self._twins:
                 require_writable(f"parameter {place}", local(param))
             shards[param] = shard_of(f"parameter {place}", param)
+        _require_own_memory([member for member in members if member.param in self._twins])
         with SignalsHeld(), steps_aside(self.optimizer) as steps:
             if not (in_buckets and members):
                 return self._step_together(members, shards, steps)
@@ -259,6 +279,12 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
             self.optimizer.step()
         self._uses_its_groups = any((local(twin.tensor) != local(param)).any() for param, twin in twins.items())
 
+    def _was_skipped(self, param: Any, twin: Twin | None) -> bool:
+        """Its state must then stay empty, since an optimizer that loads one expects its own keys in any other."""
+        if param.grad is not None or self.state.get(param):
+            return False
+        return twin is None or torch.equal(twin.tensor, placed_like(param, local(param).float(), param.shape))
+
     def _round_back(
         self,
         members: list[_Member],
@@ -270,6 +296,8 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
         """It leaves in `kept` the bfloat16 tensors that each state is to have from now on."""
         calls, rounded = collections.defaultdict(list), {}
         for place, param, group in {member.param: member for member in members}.values():
+            if self._was_skipped(param, twins.get(param)):
+                continue
             pairs = {0: (param, twins[param].tensor)} if param in twins else {}
             if param in kept:
                 state, old = self.state.get(param, {}), kept[param]
@@ -298,8 +326,9 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
                 states = {key: dict(own) if isinstance(own, dict) else own for key, own in saved["state"].items()}
             keys = [key for group in saved["param_groups"] for key in group["params"]]
             for (_, param, _), key in zip(members, keys, strict=True):
-                if param in steps:
-                    states.setdefault(key, {})[STEP] = steps[param]
+                # Adagrad has a state before its first step, and a distributed checkpoint fills only the keys it finds.
+                if param in steps or states.get(key):
+                    states.setdefault(key, {})[STEP] = steps.get(param, 0)
             return saved | {"state": states}
 
         with self.register_state_dict_post_hook(of_the_wrapped, prepend=True):
@@ -332,6 +361,7 @@ class StochasticRounding(torch.optim.Optimizer):  # type: ignore[misc]
         # It casts the rest to the dtype of the twins.
         with standing_in(self.optimizer, self._current_twins(members)):
             self.optimizer.load_state_dict(saved | {"state": states})
+        self._known_state = self.state
         for group, own in zip(self.param_groups, options, strict=True):
             group.update(own)
         for param, step in steps.items():

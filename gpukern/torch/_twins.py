@@ -67,6 +67,18 @@ def standing_in(optimizer: Any, twins: Mapping[Any, Twin]) -> Iterator[None]:
         _exchange(optimizer, {twin.tensor: param for param, twin in twins.items()})
 
 
+def require_no_lookups(optimizer: Any) -> None:
+    """A set or dict of the optimizer's that has the narrow parameters, or their ids, would not know their twins."""
+    ids = {id(param) for group in optimizer.param_groups for param in group["params"] if param.dtype in NARROW_FLOATS}
+    for name, table in vars(optimizer).items():
+        is_table = isinstance(table, set | frozenset | dict) and table is not optimizer.state
+        if is_table and any((key if type(key) is int else id(key)) in ids for key in table):
+            raise TypeError(
+                f"{type(optimizer).__name__} looks its parameters up in its `{name}`, which would not have the float32 "
+                "copies that StochasticRounding steps: keep that in its param_groups or its state"
+            )
+
+
 @contextlib.contextmanager
 def refusing_direct_writes(optimizer: Any, params: list[Any]) -> Iterator[None]:
     """An optimizer that kept views of the narrow weights would update those, and the twins would then undo its work."""

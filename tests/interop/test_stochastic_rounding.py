@@ -10,6 +10,8 @@ pytest.importorskip("torch")
 
 import torch
 from torch import optim
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gpukern import Key
@@ -181,6 +183,55 @@ def test_a_resumed_or_copied_run_has_the_same_bits(name):
         run(other, range(2, 4))
         assert_equal(params_of(other), params_of(resumed))
         assert_equal(other.state_dict()["state"], resumed.state_dict()["state"])
+
+
+@pytest.mark.parametrize("name", ["Adagrad", "SGD with momentum"])
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_distributed_checkpoint_restores_the_count_of_steps(name, tmp_path):
+    models = [torch.nn.ParameterList(weights()) for _ in range(2)]
+    first, resumed = (StochasticRounding(KINDS[name](model.parameters(), 0.01)) for model in models)
+    run(first, range(2))
+    checkpoint.save(get_optimizer_state_dict(models[0], first), checkpoint_id=tmp_path)
+    checkpoint.load(saved := get_optimizer_state_dict(models[1], resumed), checkpoint_id=tmp_path)
+    set_optimizer_state_dict(models[1], resumed, saved)
+    models[1].load_state_dict(models[0].state_dict())
+    assert_equal(run(resumed, [2]), run(first, [2]))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_load_through_the_wrapped_optimizer_does_not_leave_its_state_narrow(dtype):
+    optimizer = StochasticRounding(MOMENTUM(weights(dtype), 0.01), state_dtype="float32")
+    run(optimizer, [0])
+    optimizer.optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.state[run(optimizer, [1])[0]]["momentum_buffer"].dtype == torch.float32
+
+
+def test_a_parameter_with_no_gradient_counts_a_step_only_if_it_moves():
+    class Shrinking(optim.Adam):
+        def step(self):
+            super().step()
+            self.param_groups[0]["params"][1].mul_(0.999)
+
+    optimizer = StochasticRounding(Shrinking(params := weights()))
+    params[0].grad = torch.ones_like(params[0])
+    optimizer.step()
+    assert [optimizer.state.get(param, {}).get("rounding_step") for param in params] == [1, 1, None]
+    assert_rounded(params[1], weights()[1].float() * 0.999)
+
+
+def test_two_parameters_on_one_memory_are_refused_before_any_weight_changes():
+    params = weights()
+    with pytest.raises(ValueError, match="parameters 2 and 3 share memory"):
+        run(StochasticRounding(optim.SGD([*params, torch.nn.Parameter(params[2].data)], 0.1)), [0])
+    assert_equal(params, weights())
+
+
+@pytest.mark.parametrize("table", [set, dict.fromkeys, lambda params: set(map(id, params))])
+def test_an_optimizer_that_looks_its_parameters_up_is_refused(table):
+    optimizer = Coupled(params := weights(), 0.01)
+    optimizer.without_decay = table(params[1:])
+    with pytest.raises(TypeError, match="looks its parameters up in its `without_decay`"):
+        StochasticRounding(optimizer)
 
 
 def test_a_state_of_format_version_1_goes_on_with_the_bits_that_it_had():
