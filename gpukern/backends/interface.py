@@ -190,6 +190,8 @@ class Scored(NamedTuple):
     tokens: Operand | None = None
     # A row with this token scores 0, and has no gradient.
     ignored: int | None = None
+    # The call is refused at the first score that is NaN or below this, so a backend may leave the later ones out.
+    least_allowed: float | None = None
 
 
 class WeighedDraft(NamedTuple):

@@ -60,11 +60,11 @@ def _scored(args: Args) -> Scored:
     return Scored(args.tokens, args.ignore_index) if hasattr(args, "tokens") else Scored()
 
 
-def _score(backend: Computer, results: list[Array], args: Args) -> None:
+def _score(backend: Computer, results: list[Array], args: Args, least_allowed: float | None = None) -> None:
     scores = results[0].reshape(-1)
     softmaxes = as_matrix(results[1]) if args.differentiated else None
-    logits = shared.logits_of(backend, args.logits, args)
-    backend.score_rows(scores, softmaxes, _scored(args), logits, shared.filters_of(args))
+    logits, scored = shared.logits_of(backend, args.logits, args), _scored(args)._replace(least_allowed=least_allowed)
+    backend.score_rows(scores, softmaxes, scored, logits, shared.filters_of(args))
 
 
 def _run(backend: Computer, results: list[Array], args: Args, *_: Any) -> None:
@@ -89,24 +89,31 @@ def _check(backend: Computer, args: Args) -> list[Array]:
         limits.append(checks.Limit("temperature", args.temperature, LEAST_POSITIVE, LARGEST_FLOAT, _NOT_GREEDY))
     checks.require_good_options(backend, limits, args.logits)
     results = [backend.memory.empty(spec.shape, spec.dtype) for spec in _infer(args)]
-    _score(backend, results, args)
-    row = backend.find_outside(results[0], -LARGEST_FLOAT if args.differentiated else -math.inf, math.inf)
-    if row is not None:
+    # The reference words every backend's refusals, and takes seconds to score a large batch.
+    if isinstance(args.logits, np.ndarray):
+        _require_tokens_in_range(backend, args, results[0].shape)
+    least_allowed = -LARGEST_FLOAT if args.differentiated else -math.inf
+    _score(backend, results, args, least_allowed)
+    if (row := backend.find_outside(results[0], least_allowed, math.inf)) is not None:
         _refuse(backend, args, row, results[0])
     return results
 
 
-def _refuse(backend: Computer, args: Args, row: int, scores: np.ndarray) -> NoReturn:
-    logits, scored = shared.logits_of(backend, args.logits, args), _scored(args)
+def _require_tokens_in_range(backend: Computer, args: Args, rows: Shape) -> None:
+    scored, length = _scored(args), shared.vocabulary(args, args.logits)
     if scored.tokens is not None:
-        tokens, length = np.resize(scored.tokens, scores.shape), logits.values.shape[-1]
+        tokens = np.resize(scored.tokens, rows)
         rule = f"be in [0, {length})" + ("" if scored.ignored is None else f" or be {scored.ignored}")
         counted = np.where(tokens.astype(INT64) == scored.ignored, 0, tokens)
         checks.require_within(backend, [checks.Limit("tokens", counted, 0, length - 1, rule)])
-        if not np.isnan(scores.flat[row]):
-            message = f"tokens must be kept by the options where a gradient is taken, got {tokens.flat[row]}"
-            raise BadData.in_row(row, scores.shape, message, _NOT_KEPT)
-    checks.refuse_row(backend, "logits", logits, row)
+
+
+def _refuse(backend: Computer, args: Args, row: int, scores: np.ndarray) -> NoReturn:
+    if not np.isnan(scores.flat[row]):
+        token = np.resize(args.tokens, scores.shape).flat[row]
+        message = f"tokens must be kept by the options where a gradient is taken, got {token}"
+        raise BadData.in_row(row, scores.shape, message, _NOT_KEPT)
+    checks.refuse_row(backend, "logits", shared.logits_of(backend, args.logits, args), row)
 
 
 def _run_gradient(backend: Computer, results: list[Array], args: Args, *_: Any) -> None:

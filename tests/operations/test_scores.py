@@ -134,3 +134,14 @@ def test_no_rows(backend):
 def test_integer_logits_and_lists(backend):
     assert entropy(np.int8([3, 3, 3])) == pytest.approx(np.log(3), rel=1e-14)
     assert host(entropy([[0.0, -np.inf]])).tolist() == [0]
+
+
+@pytest.mark.parametrize("row", [0, 21, 39])
+def test_a_refusal_names_the_first_bad_row_of_many_long_ones(row):
+    logits, tokens = np.zeros((40, 2**15), np.float32), np.zeros(40, np.int64)
+    logits[[row, -1], 7] = np.nan
+    with pytest.raises(ValueError, match=f"got nan in row {row} at index 7"):
+        log_probs(logits, tokens)
+    tokens[-1] = -100
+    with pytest.raises(ValueError, match="got -100 at index 39"):
+        log_probs(logits, tokens)

@@ -57,6 +57,8 @@ def score_rows(
             fields = np.where((np.isfinite(own) & ~are_ignored)[:, None], rows.softmaxes(detail), 0)
             set_invalid(fields[:, _PEAK_PROBABILITY], ~np.isnan(own))
             softmaxes[batch.numbers] = fields
+        if scored.least_allowed is not None and not (own.astype(FLOAT64) >= scored.least_allowed).all():
+            return
 
 
 @reference
