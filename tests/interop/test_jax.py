@@ -45,6 +45,10 @@ def test_without_x64_results_are_narrowed_but_never_wrap_round():
         assert_same_bits(gk.calibration.calibrate(put(X), "max"), X.max())
         with pytest.raises(ValueError, match=r"must fit int32, or JAX must have jax_enable_x64 on, got \d+ at index 0"):
             gk.random.integers(put(LEAVES), 2**40, rng=3)
+        rng = gk.random.default_rng(3)
+        assert rng.integers(put(np.uint32([2**32 - 1])), 2**32, dtype="uint64").tolist() == [2**32 - 1]
+        with pytest.raises(ValueError, match="must fit uint32, or JAX must have jax_enable_x64 on"):
+            rng.integers(put(LEAVES), 2**64, dtype="uint64")
 
 
 def test_writing_is_refused_and_nothing_is_written():

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ..._core.data_checks import require_within
-from ..._core.dtypes import FLOAT8S, INT64, UINT8, WIDENED, viewable_dtype
+from ..._core.dtypes import FLOAT8S, INT64, UINT8, UINT64, WIDENED, viewable_dtype
 from ..._core.operation import Args, Call, Input, Op, Spec
 from ..._core.splits import uncut
 from ...backends.cuda import runtime
@@ -23,9 +23,9 @@ def is_jax(value: object) -> bool:
 
 
 def _check_int32(backend: Any, args: Args) -> None:
-    require_within(
-        backend, "the result", args.result, -(2**31), 2**31 - 1, "fit int32, or JAX must have jax_enable_x64 on"
-    )
+    narrow = np.iinfo(np.int32 if args.result.dtype == INT64 else np.uint32)
+    rule = f"fit {narrow.dtype}, or JAX must have jax_enable_x64 on"
+    require_within(backend, "the result", args.result, narrow.min, narrow.max, rule)
 
 
 _FITS_INT32 = Op("require_int32", {"result": Input()}, lambda _: [], lambda *_: None, uncut, _check_int32, traced=False)
@@ -33,7 +33,7 @@ _FITS_INT32 = Op("require_int32", {"result": Input()}, lambda _: [], lambda *_: 
 
 def require_int32(array: Any) -> None:
     """Unless x64 is on, JAX narrows 64-bit results. It would wrap an integer round in silence."""
-    if array.dtype == INT64:
+    if array.dtype in (INT64, UINT64):
         execute(Call(_FITS_INT32, {"result": array}, {}))
 
 

@@ -34,7 +34,7 @@ def apply(call: Call, arrays: Sequence[Any], apply_anywhere: Apply) -> list[Any]
     if jax.config.jax_enable_x64 or call.op.exact:
         return results
     for shard in (shard.data for result in results for shard in result.addressable_shards):
-        require_int32(np.asarray(shard) if shard.dtype == np.int64 else shard)
+        require_int32(np.asarray(shard) if shard.dtype in (np.int64, np.uint64) else shard)
     return [narrowed(result) for result in results]
 
 
