@@ -141,9 +141,16 @@ def test_an_invalid_covariance_is_refused_by_default(rng, cov):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize("cov", [[[1e8, 0, 0], [0, 1, 2], [0, 2, 1]], np.diag([1e7, -1, 1])])
+def test_a_large_variance_hides_no_fault_among_the_small_ones(rng, cov):
+    with pytest.raises(ValueError, match="positive-semidefinite"):
+        rng.multivariate_normal([0, 0, 0], np.float32(cov))
+
+
+@pytest.mark.parametrize("scales", [1, np.logspace(-3, 6, 60)], ids=["alike", "far apart"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_singular_sample_covariance_is_valid(rng, dtype):
-    data = np.random.default_rng(0).normal(size=(20, 60)).astype(dtype)
+def test_a_singular_sample_covariance_is_valid(rng, dtype, scales):
+    data = (np.random.default_rng(0).normal(size=(20, 60)) * scales).astype(dtype)
     draws = rng.multivariate_normal(np.zeros(60), data.T @ data, 4000)
     np.testing.assert_allclose(draws.var(0), (data**2).sum(0), rtol=0.12)
 

@@ -46,6 +46,10 @@ def is_factor_of(factor: np.ndarray, cov: np.ndarray, tolerance: float, epsilon:
     """
     deviations = np.sqrt(np.abs(cov.diagonal()))
     largest = float(np.abs(cov.diagonal()).max(initial=0))
-    rounding = min(4 * len(cov) * epsilon, _MOST_ROUNDING) * largest
-    allowed = tolerance * deviations[:, None] * deviations + min(tolerance, np.sqrt(tolerance) * largest) + rounding
+    products = deviations[:, None] * deviations
+    share = min(4 * len(cov) * epsilon, _MOST_ROUNDING)
+    # In a narrow dtype, the largest variance's rounding could hide any fault among the small ones.
+    beside_its_own = 4 * np.sqrt(share) * products + share * min(largest, 1)
+    rounding = np.clip(beside_its_own, 4 * len(cov) * _EPSILON * largest, share * largest)
+    allowed = tolerance * products + min(tolerance, np.sqrt(tolerance) * largest) + rounding
     return bool((np.abs(factor.T @ factor - cov) <= allowed).all())
