@@ -96,9 +96,43 @@ def test_a_devices_array_is_shuffled_in_place_and_its_reductions_are_numbers(xp)
         lambda rng, x: rng.permutation((x > 2).sum()),
         lambda rng, x: rng.random((x > 2).sum()),
         lambda rng, x: rng.multinomial((x > 2).sum(), [0.5, 0.5]),
+        lambda rng, x: rng.multinomial(x.astype("u1").sum(), [0.5, 0.5]),
+        lambda rng, x: rng.binomial(x.sum(), 0.5, 5),
+        lambda rng, x: rng.binomial(x > 2, 0.5),
     ):
         result = call(ours, x)
         assert (type(result), result.tolist()) == (xp.ndarray, call(theirs, on_the_host).tolist())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rng, x: rng.dirichlet([1 + x.sum(), 2]),
+        lambda rng, x: rng.choice(2, 9, p=[x.min() / 4, 0.75]),
+        lambda rng, x: rng.multivariate_normal([x.max(), 0], [[x.sum(), 1], [1, x.min()]]),
+        lambda rng, x: rng.multivariate_hypergeometric([(x > 2).sum(), 5], 7),
+        lambda rng, x: rng.integers([(x > 2).sum(), 99]),
+        lambda rng, x: rng.permutation([x[0], x[1], x[2]]),
+        lambda rng, x: default_rng(rng.integers(2**32, size=3)[1], device=rng.device).random(3),
+        lambda rng, x: default_rng(rng.integers(2**32, size=3), device=rng.device).random(3),
+        lambda rng, x: default_rng([7, (x > 2).sum()], device=rng.device).random(3),
+    ],
+)
+def test_a_devices_numbers_serve_in_lists_and_as_seeds(xp, call):
+    result = call(default_rng(7), xp.array(X))
+    assert (type(result), result.tolist()) == (xp.ndarray, call(default_rng(7, device="cpu"), X).tolist())
+
+
+@pytest.mark.frameworks
+def test_a_covariance_does_not_lose_its_gradient_in_silence(on_numpy):
+    import torch
+
+    cov = torch.eye(2, requires_grad=True)
+    with pytest.raises(TypeError, match="no gradient in cov"):
+        default_rng(7).multivariate_normal([0, 0], cov)
+    with torch.no_grad():
+        drawn = default_rng(7).multivariate_normal([0, 0], cov)
+    assert drawn.tolist() == default_rng(7).multivariate_normal([0, 0], np.eye(2)).tolist()
 
 
 @pytest.mark.parametrize("case", _generator_calls.calls())

@@ -13,7 +13,7 @@ from ..._core.dtypes import UINT64
 from ..._interop import outside_graphs
 from ..._interop.placing import device_named
 from . import elementwise, integers, sequences, vectors
-from .operands import Source
+from .operands import Source, read_to_host
 
 _Bytes = bytes
 _NumpyGenerator: TypeAlias = np.random.Generator | np.random.BitGenerator | np.random.RandomState
@@ -30,7 +30,7 @@ def _hashed(seed: Any) -> int | None:
         stream = seed if isinstance(seed, np.random.RandomState) else np.random.default_rng(seed)
         seed = int.from_bytes(stream.bytes(16), "little")
     # NumPy promises that a SeedSequence's words never change.
-    sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+    sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(read_to_host("seed", seed))
     return int(sequence.generate_state(1, UINT64)[0])
 
 
@@ -125,7 +125,7 @@ class Generator(keys.Generator):
     @outside_graphs
     def bytes(self, length: int) -> _Bytes:
         """Random bytes, on the host."""
-        if (length := operator.index(length)) < 0:
+        if (length := operator.index(read_to_host("length", length))) < 0:
             raise ValueError(f"length must be at least 0, got {length}")
         words = integers.between(self._source().on_host(), -(2**63), 2**63 - 1, (-(-length // 8),))
         return words.view(np.uint8)[:length].tobytes()

@@ -11,7 +11,7 @@ from ..._interop.placing import standing_for
 from ...backends.interface import Array
 from .._elementwise import INTEGERS as DRAW_INTEGERS
 from .._laws import law_options
-from .operands import Source, are_numbers, shape_of
+from .operands import Source, are_numbers, host_array, shape_of
 
 _LIMITS = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in INTEGERS} | {BOOL: (0, 1)}
 
@@ -58,11 +58,11 @@ def _bound(name: str, value: Any) -> Any:
     if is_array(value) and not isinstance(value, np.ndarray):
         require_readable(name, value)
         return value
-    values = np.asarray(value)
+    values = host_array(name, value)
     if not values.ndim:
         return int(values.item())
     # A list of large integers would have been rounded to float64.
-    return standing_for(values if values.dtype.kind in "iu" else np.asarray(value, object), value)
+    return standing_for(values if values.dtype.kind in "iu" else host_array(name, value, object), value)
 
 
 def _can_stay(bound: Any, result: DType) -> bool:

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..._core import arguments
 from ..._core.arguments import Shape
-from ..._core.dtypes import FLOAT64, FLOATS, INT64, DType
+from ..._core.dtypes import BOOL, FLOAT64, FLOATS, INT64, WITHIN_INT64, DType
 from ..._core.keys import Generator
 from ..._core.operation import Op
-from ..._interop import Listed, apply, is_array, require_readable
+from ..._interop import Listed, apply, is_array, require_readable, spec_of, to_host
+from ..._interop.placing import standing_for
 from ...backends import HOST
 from ...backends.interface import Array, Backend
 
@@ -33,6 +34,25 @@ class Source(NamedTuple):
 def read_if_scalar(value: Any) -> Any:
     """A device's array with no axes, as the number that NumPy's reduction would have given. This waits for it."""
     return value.item() if is_array(value) and not value.shape and not isinstance(value, np.ndarray) else value
+
+
+def read_to_host(name: str, value: Any) -> Any:
+    """`value`, with any library's arrays in it as NumPy's. This waits for them."""
+    if isinstance(value, list | tuple):
+        return [read_to_host(name, item) for item in value]
+    if not is_array(value) or isinstance(value, np.ndarray):
+        return value
+    return to_host(name, value)[()]
+
+
+def host_array(name: str, value: Any, dtype: DType | type | None = None) -> np.ndarray:
+    """As `np.asarray`, but a device's arrays are read too. In a list they stand where NumPy would have had numbers."""
+    try:
+        return np.asarray(read_to_host(name, value) if is_array(value) else value, dtype)
+    except (TypeError, ValueError):
+        # Only now is a list searched, since that is slow.
+        value = read_to_host(name, value)
+    return np.asarray(value, dtype)
 
 
 def shape_of(size: Any) -> Shape | None:
@@ -59,15 +79,25 @@ def operand(name: str, value: Any, kind: type = float) -> Any:
         return value
     if is_array(value) and not (isinstance(value, np.ndarray) and value.ndim == 0):
         require_readable(name, value)
-        return value
+        return _as_counts(name, value) if kind is int else value
     if isinstance(value, complex | np.complexfloating):
         raise TypeError(f"{name} must be real, got {arguments.describe(value)}")
     if arguments.is_number(value) or isinstance(value, np.ndarray):
         return kind(value)
     if value is None:
         raise TypeError(f"{name} must be a number or an array, got None")
-    values = np.asarray(value, FLOAT64 if kind is float else INT64)
+    values = host_array(name, value, FLOAT64 if kind is float else INT64)
     return values.view(Listed) if values.ndim else kind(values)
+
+
+def _as_counts(name: str, array: Array) -> Array:
+    """NumPy counts with bools too, and with a reduction of any dtype, which a device gives as an array."""
+    dtype = spec_of(name, array).dtype
+    if dtype == BOOL:
+        return array * 1
+    if array.shape or dtype in WITHIN_INT64:
+        return array
+    return standing_for(np.array(int(array.item()), INT64), array)
 
 
 def vector(name: str, value: Any) -> Array:

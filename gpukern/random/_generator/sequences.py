@@ -20,7 +20,7 @@ from ..._interop.placing import made_beside
 from ...backends.interface import Array, Computer, Origin, Stream
 from .._categorical import MULTINOMIAL
 from .integers import between
-from .operands import Source, axis_of, read_if_scalar, shape_of, vector
+from .operands import Source, axis_of, host_array, read_if_scalar, shape_of, vector
 
 
 def _shuffle_decks(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
@@ -61,7 +61,7 @@ _WEIGHTED = dataclasses.replace(
 def _items(name: str, value: Any) -> Array:
     """An array of any dtype. What is not one becomes a `Listed`."""
     if not is_array(value):
-        return np.asarray(value).view(Listed)
+        return host_array(name, value).view(Listed)
     require_readable(name, value)
     # A matrix would keep two axes through every reshape.
     return np.asarray(value) if isinstance(value, np.matrix) else value

@@ -15,6 +15,7 @@ from ..._core.dtypes import FLOAT64, FLOATS, INT64, WITHIN_INT64
 from ..._core.operation import ARRAY, Args, Input, Op, Spec
 from ..._core.shapes import as_matrix
 from ..._core.splits import uncut
+from ..._core.torch_private import torch_may_differentiate
 from ..._interop import is_array, to_host
 from ..._interop.placing import standing_for
 from ...backends.interface import Array, Computer, Origin, Stream
@@ -22,15 +23,11 @@ from .._counts import MULTINOMIAL_COUNTS
 from .._dirichlet import DIRICHLET
 from .._laws import float_dtypes
 from . import covariance, elementwise, integers
-from .operands import Source, float_dtype, operand, read_if_scalar, shape_of, vector
+from .operands import Source, float_dtype, host_array, operand, read_if_scalar, shape_of, vector
 
 # NumPy's: how far probabilities may pass a sum of 1.
 _SUM_TOLERANCE = 1e-12
 _MOST_BALLS = 10**9 - 1
-
-
-def _host_copy(name: str, value: Any) -> np.ndarray:
-    return to_host(name, value) if is_array(value) else np.asarray(value)
 
 
 def _correlate(backend: Computer, results: list[Array], args: Args, stream: Stream, origin: Origin) -> None:
@@ -55,10 +52,13 @@ def multivariate_normal(
     arguments.choice("method", method, ("svd", "eigh", "cholesky"))
     arguments.choice("check_valid", check_valid, ("raise", "warn", "ignore"))
     static = {"size": shape_of(size) or (), "result": float_dtype(dtype)}
-    matrix = _host_copy("cov", cov)
-    if matrix.dtype.kind == "c" or "complex" in str(mean.dtype if is_array(mean) else np.asarray(mean).dtype):
+    if hasattr(cov, "requires_grad") and torch_may_differentiate({"cov": cov}, ["cov"], None):
+        raise TypeError("multivariate_normal has no gradient in cov: detach it, or multiply normals by its factor")
+    matrix = host_array("cov", cov)
+    centre = mean if is_array(mean) else host_array("mean", mean)
+    if matrix.dtype.kind == "c" or "complex" in str(centre.dtype):
         raise TypeError("mean and cov must not be complex")
-    if not np.shape(mean):
+    if not centre.shape:
         raise ValueError(f"mean must have one axis, got {arguments.describe(mean)}")
     mean = vector("mean", mean)
     if matrix.shape != (length := mean.shape[0], length):
@@ -149,7 +149,7 @@ _URN = Op(
 
 def multivariate_hypergeometric(source: Source, colors: Any, nsample: Any, size: Any, method: str) -> Array:
     arguments.choice("method", method, ("marginals", "count"))
-    balls = _host_copy("colors", colors)
+    balls = host_array("colors", colors)
     if balls.ndim != 1 or (balls.size and (balls.dtype.kind not in "iu" or balls.min() < 0)):
         raise ValueError(f"colors must be a sequence of integers from 0 up, got {arguments.describe(colors)}")
     if balls.sum(dtype=FLOAT64) > _MOST_BALLS:
