@@ -1,7 +1,7 @@
 """The gradient of a float16 draw that underflowed, and was raised to a floor.
 
 A smooth function of the draw needs the true value in the chain rule, and a logarithm needs the floor. Mostly the floor
-serves both. Where it does not, the true value is taken, and a loss that looks like a logarithm is refused.
+serves both. Where it does not, the true value is taken, if the call's other draws show that the loss is smooth.
 """
 
 import math
@@ -23,6 +23,8 @@ FLOOR_BIAS = 1 / 32
 LEAST_FLOAT16_SHARE = 2.0**-24
 # A draw is clear of the floor from this many times it.
 _CLEAR = 64
+# A smooth loss is at most this many times as steep at the floor as it is at such draws.
+_STEEPER = 4
 
 
 def floor_is_harmless(floor: float, shape: Any, mean_slope: Any) -> Any:
@@ -37,8 +39,8 @@ def floor_is_harmless(floor: float, shape: Any, mean_slope: Any) -> Any:
 def _refuse_steep(backend: Computer, args: Args) -> None:
     if backend.find_outside(args.is_steep, 0, 0) is not None:
         raise ValueError(
-            "float16 draws underflowed, and the loss is steep there, as a logarithm is, so its gradient would be far "
-            "too small: draw in float32, or take logarithms with log=True"
+            "float16 draws underflowed, and the loss may be steep there, as a logarithm is, so its gradient could be "
+            "far too small: draw in float32, or take logarithms with log=True"
         )
 
 
@@ -60,13 +62,13 @@ _REFUSE_STEEP = Op(
 
 
 def _zero_unless_steep(draws: Any, cotangent: Any, is_lost: Any, floor: float) -> Any:
-    """A logarithm's slope times the draw is alike for all draws. A smooth function's is far less at the floor."""
+    """With no draw clear of the floor, nothing shows that the loss is smooth, so it counts as steep."""
     slopes = abs(cotangent + 0 * draws)
     is_lost, is_clear = is_lost & (slopes > 0), (draws >= _CLEAR * floor) & (slopes > 0)
-    at_the_floor = (slopes * is_lost).sum() / is_lost.sum() * floor
-    elsewhere = (slopes * draws * is_clear).sum() / is_clear.sum()
+    at_the_floor = (slopes * is_lost).sum() / is_lost.sum()
+    elsewhere = (slopes * is_clear).sum() / is_clear.sum()
     # An overflow is left for a loss scaler to find.
-    is_steep = (at_the_floor * _CLEAR**0.5 > elsewhere) & (at_the_floor < math.inf)
+    is_steep = ~(at_the_floor <= _STEEPER * elsewhere) & (at_the_floor < math.inf)
     return apply(_REFUSE_STEEP, {"is_steep": 1.0 * is_steep}, {})[0]
 
 

@@ -137,6 +137,54 @@ def test_a_float16_gamma_has_the_gradients_of_x_and_of_its_logarithm(shape):
         assert mean_gradient(function, shape, torch.float16, N) == pytest.approx(trigamma(shape), rel=0.05)
 
 
+ROUTES = {
+    "stack": lambda x: torch.stack([x, x.detach()]).log().sum(0),
+    "cat": lambda x: torch.cat([torch.ones(1), x.float()])[1:].log(),
+    "unbind": lambda x: next(iter(x[None])).log(),
+    "split": lambda x: torch.cat(x.split(999)).log(),
+    "transposed": lambda x: x[None].T.log(),
+    "clamp": lambda x: x.clamp(min=1e-30).log(),
+    "in place": lambda x: x.clone().clamp_(min=1e-30).mul_(2).log(),
+    "where": lambda x: torch.where(x > 0, x, 1).log(),
+    "pad": lambda x: torch.nn.functional.pad(x, (1, 0), value=1)[1:].log(),
+    "guard": lambda x: (1e-30 + x + 1e-30).log(),
+    "power": lambda x: 2 * (x**0.5).log(),
+    "quotient": lambda x: -(2**-4 / x).float().log() / 2 + x.log() / 2,
+    "a density": lambda x: torch.distributions.Gamma(2.0, 1.0).log_prob(x) + x,
+}
+CLAMPED = {
+    "gamma": (lambda a: gk.torch.Gamma(a.half(), 1.0, rng=0).rsample().float(), 2**-5),
+    "beta": (lambda b: 1 - gk.torch.Beta(1.0, b, rng=0).rsample(), 2**-14),
+    "beta from ones": (lambda b: torch.ones(N) - gk.torch.Beta(1.0, b.bfloat16(), rng=0).rsample(), 2**-5),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", CLAMPED)
+def test_a_logarithm_has_its_gradient_by_any_usual_route(name, route):
+    draws, shape = CLAMPED[name]
+    found = 1024 * mean_gradient(lambda p: ROUTES[route](draws(p)) / 1024, shape, torch.float32, N)
+    assert found == pytest.approx(trigamma(shape), rel=0.05)
+
+
+def test_a_truncated_stick_has_its_gradient_when_it_is_compiled():
+    def logs(b):
+        pieces = gk.torch.Beta(1.0, b, validate_args=False, rng=0).rsample([3]).clone()
+        pieces[2] = 0.5
+        first, rest = ((1 - pieces) ** 2).split([1, 2])
+        return torch.cat([rest, first]).log().sum(0) / 4
+
+    for function in (logs, torch.compile(logs, fullgraph=True, backend="aot_eager")):
+        assert mean_gradient(function, 2**-14, torch.float32, N) == pytest.approx(trigamma(2**-14), rel=0.05)
+
+
+def test_a_logarithm_that_stays_clear_of_the_clamp_is_smooth():
+    b = torch.full((999,), 2**-14, requires_grad=True)
+    rest = 1 - gk.torch.Beta(1.0, b, rng=0).rsample()
+    for logs in ((rest + 1e-3).log(), rest.clamp(min=1e-3).log(), (torch.full((999,), 2) - (1 - rest)).log()):
+        assert not torch.autograd.grad(logs.sum(), b, retain_graph=True)[0][rest == 2**-24].any()
+
+
 def test_a_draw_that_was_changed_in_place_has_its_new_logarithm():
     def logs(shape):
         return gk.torch.Gamma(shape, 1.0, validate_args=False, rng=0).rsample().clamp_(min=2).log2()
@@ -177,6 +225,12 @@ def test_a_logarithm_whose_gradient_float16_has_lost_is_refused(name):
         jax.block_until_ready(in_jax(jax.numpy.log))
     # E[(x - 1)**2] falls with the shape: by 1 for gamma, and by 1.5 for a share.
     assert 1024 * in_jax(lambda x: (x - 1) ** 2).mean() == pytest.approx(-1 if name == "gamma" else -1.5, abs=0.8)
+    with pytest.raises(ValueError, match="log=True"):
+        logs(torch.tensor(shapes[:1], requires_grad=True)).backward()
+    # A faint logarithm has most of the gradient here.
+    draws = float16_draws(name, torch.tensor(shapes, requires_grad=True)).float()
+    with pytest.raises(ValueError, match="log=True"):
+        (draws + draws.log() / 1024).mean().backward()
 
 
 @pytest.mark.parametrize("name", DRAWS)
