@@ -125,7 +125,8 @@ def float_dtypes(dtype: Any, out: Array | None, parameters: dict[str, Any]) -> d
     A number counts as float32, unless it lies beyond its normal range. So does a NumPy, CuPy or Dask array with no
     axes, since `x.max()` is a number in one and an array in the other. On a device it stays `unread`, and its range is
     checked there. A list is worked in float64 whatever it holds, or a shard of it could get other bits than the whole.
-    The result is float32 `by_default` if nothing that the caller gave has chosen that.
+    The result is float32 `by_default` if nothing that the caller gave has chosen that. The last place of a
+    draw is that of its `loc`, so only a `loc` of 0 leaves the choice to the other arrays.
     """
     widest, has_list, has_extreme, unread = 0, False, False, ""
     for name, value in parameters.items():
@@ -154,12 +155,18 @@ def float_dtypes(dtype: Any, out: Array | None, parameters: dict[str, Any]) -> d
         result = FLOAT64
     else:
         result = FLOAT32
-        by_default = has_extreme or not widest
+        by_default = has_extreme or not widest or _is_an_unrounded_shift(parameters.get("loc", 0))
     precision = FLOAT64 if widest == 8 or has_list or has_extreme or result.itemsize == 8 else FLOAT32
     dtypes = {"dtype": dtype, "result": result, "precision": precision, "by_default": by_default}
     if unread and precision == FLOAT32:
         dtypes["unread"] = unread
     return dtypes
+
+
+def _is_an_unrounded_shift(loc: Any) -> bool:
+    if is_array(loc) and ((own := spec_of("loc", loc)).shape or not (owner_of(loc) or is_chunked(loc))):
+        return native_order(own.dtype) not in FLOATS
+    return not (arguments.is_number(loc) and loc == 0)
 
 
 def float_options(

@@ -82,6 +82,15 @@ def test_a_float32_that_was_chosen_is_kept(backend):
         normal(rounded, 1e40, rng=0)
 
 
+def test_a_float32_scale_does_not_round_the_location(put):
+    ones = put(np.ones(5, np.float32))
+    for loc in (*(form(1e9) for form in forms(put)), put(np.full(5, 10**9))):
+        for law in (normal, lambda *parameters, rng: truncated_normal(-2.0, 2.0, *parameters, rng=rng)):
+            with pytest.raises(ValueError, match='pass dtype="float64"'):
+                law(loc, ones, rng=0)
+    assert_same_bits(normal(1e3, ones, rng=0), reference(normal, 1e3, 1.0, 5, rng=0))
+
+
 def test_shares_that_float32_cannot_tell_apart_are_refused(backend):
     with pytest.raises(ValueError, match=r"got alpha=100000000000000.0 at index 0: pass dtype"):
         dirichlet([1e14, 1e14], 100, rng=0)
