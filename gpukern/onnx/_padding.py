@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ from ._model import Model
 _ROWS_TRIED = 4
 # A mask that is added to the scores holds this or less for padding, and 0 for a token.
 _MILDEST_PENALTY = -1e4
+# Any small integers look like lengths, and a model that never looks ahead cannot show otherwise, so the name must say.
+_NAME_OF_LENGTHS = re.compile(r"(?!.*(past|cache|max|min)).*len(gth)?s?", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Padded:
-    """A batch, taken to be padded wherever its input `mask`, of shape (rows, 1..., length), is not `token_mark`."""
+    """A batch, taken to be padded wherever the marks of its input `mask` are not `token_mark`."""
 
     feed: Feed
     mask: str
@@ -28,7 +31,8 @@ class _Padded:
 
     @property
     def is_token(self) -> np.ndarray:
-        return np.asarray(self.feed[self.mask] == self.token_mark).reshape(len(self.feed[self.mask]), -1)
+        name, axis = next(iter(self.token_axes.items()))
+        return np.asarray(_marks(self.feed[self.mask], self.feed[name].shape[axis]) == self.token_mark)
 
     def rows(self, rows: np.ndarray | list[int]) -> "_Padded":
         shared = self.feed[self.mask].shape[:1]
@@ -46,7 +50,10 @@ class _Padded:
         for row, is_token in enumerate(self.is_token):
             if is_token.any():
                 feed = self.rows([row]).feed
-                result.append(feed | {name: feed[name].compress(is_token, a) for name, a in self.token_axes.items()})
+                cut = {name: feed[name].compress(is_token, axis) for name, axis in self.token_axes.items()}
+                if _is_square(feed[self.mask]):
+                    cut[self.mask] = feed[self.mask].compress(is_token, -1).compress(is_token, -2)
+                result.append(feed | cut)
         return result
 
     def overwritten(self) -> list[Feed]:
@@ -72,6 +79,12 @@ class _Padded:
 
     def overwriting_changes_nothing(self, run: Run) -> bool:
         return self._only_padding_differs(run, lambda batch: batch.overwritten()[0])
+
+    def hides_padding_from_all(self) -> bool:
+        """A square mask's diagonal marks padding only if no place attends to it. A graph without loops does not."""
+        mask, is_token = self.feed[self.mask], self.is_token
+        is_seen = (mask == self.token_mark).reshape(len(mask), -1, mask.shape[-1]).any(1)
+        return not (is_seen & ~is_token).any()
 
     def mask_hides_something(self, run: Run) -> bool:
         unmasked = {self.mask: np.full_like(self.feed[self.mask], self.token_mark)}
@@ -120,7 +133,10 @@ _REMEDIES = [
 
 
 class Padding:
-    """Any input with a mask's shape and values may be one. The model is asked once for each side on which one pads."""
+    """Any input with a mask's shape and values may be one, and so may the rows' lengths.
+
+    The model is asked once for each side on which one pads.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model, self._inputs = model, model.inputs
@@ -140,19 +156,27 @@ class Padding:
         for mask, remedies in self._remedies.items():
             if any(remedies.values()):
                 notes.append(f"The padding that {mask!r} marks was left out.")
-            if None in remedies.values() and _is_named_as_a_mask(mask):
+            if None in remedies.values() and (_is_named_as_a_mask(mask) or _NAME_OF_LENGTHS.fullmatch(mask)):
                 notes.append(f"Places that {mask!r} masks were counted, as the model's results depend on them.")
         return notes
 
     def _removed(self, source: str, feed: Feed, mask: str) -> list[Feed]:
-        marks, known = feed[mask], self._remedies[mask]
-        if len(feed) < 2 or not _may_be_a_mask(marks):
+        given, known = feed[mask], self._remedies[mask]
+        if len(feed) < 2:
             return [feed]
+        if _may_be_a_mask(given):
+            length = given.shape[-1]
+            axes = _token_axes(feed, mask, length, (self._inputs[mask].shape or ("any",))[-1], self._inputs)
+        elif _may_be_lengths(mask, given) and (found := _axis_measured_by(feed, given, self._inputs)):
+            length, declared = found
+            axes = _token_axes(feed, mask, length, declared, self._inputs)
+        else:
+            return [feed]
+        marks = _marks(given, length)
         if marks.min() == marks.max():
             is_all_padding = any(remedy and remedy.token_mark != marks.max() for remedy in known.values())
             return [] if is_all_padding else [feed]
-        axes = _token_axes(feed, mask, self._inputs)
-        if len(axes) < 2:
+        if not axes.keys() - {mask}:
             return [feed]
         # Trimming on the left moves the tokens, which changes more models' results than trimming on the right.
         sides = bool((marks[..., 1:] < marks[..., :-1]).any()), bool((marks[..., 1:] > marks[..., :-1]).any())
@@ -161,8 +185,11 @@ class Padding:
             known[sides] = None if number is None else _REMEDIES[number]
         if (remedy := known[sides]) is None:
             return [feed]
+        batch = _Padded(feed, mask, remedy.token_mark, axes)
+        if _is_square(given) and not batch.hides_padding_from_all():
+            return [feed]
         self.example = self.example or (source, feed)
-        return remedy.apply(_Padded(feed, mask, remedy.token_mark, axes))
+        return remedy.apply(batch)
 
 
 def _serves(remedy: _Remedy, feed: Feed, mask: str, token_axes: Mapping[str, int], run: Run) -> bool:
@@ -171,23 +198,63 @@ def _serves(remedy: _Remedy, feed: Feed, mask: str, token_axes: Mapping[str, int
     is_usual = remedy.token_mark == 1 and _is_named_as_a_mask(mask) and "pad" not in mask.lower()
     if not batch.is_token.any():
         return False
-    return remedy.changes_nothing(batch, run) and (is_usual or batch.mask_hides_something(run))
+    if _may_be_lengths(mask, feed[mask]):
+        return remedy.token_mark == 1 and remedy.changes_nothing(batch, run)
+    return (
+        batch.hides_padding_from_all()
+        and remedy.changes_nothing(batch, run)
+        and (is_usual or batch.mask_hides_something(run))
+    )
 
 
 def _may_be_a_mask(x: np.ndarray) -> bool:
-    if x.ndim < 2 or not x.size or x.shape[-1] == 1 or x.size != len(x) * x.shape[-1]:
+    if x.ndim < 2 or not x.size or x.shape[-1] == 1 or not (x.size == len(x) * x.shape[-1] or _is_square(x)):
         return False
     others = x[x != 0]
     return bool((others == 1).all() or (x.dtype.kind == "f" and (others <= _MILDEST_PENALTY).all()))
+
+
+def _is_square(mask: np.ndarray) -> bool:
+    return bool(mask.ndim > 2 and mask.shape[-1] == mask.shape[-2] > 1)
+
+
+def _may_be_lengths(name: str, x: np.ndarray) -> bool:
+    is_one_for_each_row = x.ndim > 0 and x.size == len(x) > 0
+    return bool(is_one_for_each_row and x.dtype.kind in "iu" and x.min() >= 0 and _NAME_OF_LENGTHS.fullmatch(name))
+
+
+def _marks(mask: np.ndarray, length: int) -> np.ndarray:
+    """(rows, length), from a mask of (rows, 1..., length) or (rows, ..., length, length), or from the rows' lengths."""
+    if mask.size == len(mask):
+        return np.arange(length) < mask.reshape(-1, 1)
+    if _is_square(mask):
+        mask = mask.diagonal(0, -2, -1)
+    return mask.reshape(len(mask), -1, length)[:, 0]
+
+
+def _axis_measured_by(
+    feed: Feed, lengths: np.ndarray, inputs: Mapping[str, DeclaredInput]
+) -> tuple[int, int | str] | None:
+    """The length of the first axis that can hold the rows, and how it is declared. Fixed ones come second."""
+    axes = [
+        (x.shape[axis], (inputs[name].shape or ("any",) * x.ndim)[axis])
+        for name, x in feed.items()
+        for axis in range(1, x.ndim)
+        if len(x) == len(lengths)
+    ]
+    axes = [axis for axis in axes if isinstance(axis[1], str)] or axes
+    return next((axis for axis in axes if axis[0] >= max(lengths.max(), 2)), None)
 
 
 def _is_named_as_a_mask(name: str) -> bool:
     return "mask" in name.lower()
 
 
-def _token_axes(feed: Feed, mask: str, inputs: Mapping[str, DeclaredInput]) -> dict[str, int]:
+def _token_axes(
+    feed: Feed, mask: str, length: int, declared_as: int | str, inputs: Mapping[str, DeclaredInput]
+) -> dict[str, int]:
     """The axes that the model declares as it does the mask's length. If there are none, any free ones as long."""
-    rows, *_, length = feed[mask].shape
+    rows = len(feed[mask])
     declared = {name: inputs[name].shape or ("any",) * x.ndim for name, x in feed.items()}
     as_long = [
         (name, axis)
@@ -196,6 +263,6 @@ def _token_axes(feed: Feed, mask: str, inputs: Mapping[str, DeclaredInput]) -> d
         for axis in reversed(range(1, x.ndim))
         if (len(x), x.shape[axis]) == (rows, length)
     ]
-    alike = {name: axis for name, axis in as_long if declared[name][axis] == declared[mask][-1]}
+    alike = {name: axis for name, axis in as_long if declared[name][axis] == declared_as}
     free = {name: axis for name, axis in as_long if isinstance(declared[name][axis], str)}
-    return alike if len(alike) > 1 else alike | free
+    return alike if alike.keys() - {mask} else alike | free

@@ -160,6 +160,37 @@ def test_a_mask_that_is_added_to_the_scores_marks_padding_too(penalty):
     assert gk.onnx.calibrate(model, {"x": x, "bias": bias}) == gk.onnx.calibrate(model, unpadded)
 
 
+@pytest.mark.parametrize("form", ["keys", "pairs", "causal", "left"])
+def test_a_square_mask_marks_padding_too(form):
+    text = """(float[n, length, 16] x, float[n, length, length] bias) => (float[n, length, 16] y) {
+        k = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(x, k)  masked = Add(scores, bias)
+        weights = Softmax(masked)  y = MatMul(weights, x) }"""
+
+    def batch(x, is_token):
+        queries = is_token[:, :, None] if form == "pairs" else np.ones((x.shape[1], 1), bool)
+        is_seen = is_token[:, None] & (np.tri(x.shape[1], dtype=bool) if form in ("causal", "left") else queries)
+        return {"x": x, "bias": np.where(is_seen, 0, -1e9)}
+
+    model, x, is_token = build(text), normal(3, 9, 16, scale=0.3), np.arange(9) < np.array([[9], [2], [5]])
+    is_token = is_token[:, ::-1] if form == "left" else is_token
+    unpadded = [batch(row[own][None], own[own][None]) for row, own in zip(x, is_token, strict=True)]
+    got = gk.onnx.calibrate(model, batch(x, is_token))
+    assert got == gk.onnx.calibrate(model, unpadded)
+    assert got["x"].count == 16 * 16
+
+
+@pytest.mark.parametrize(("name", "steps"), [("lengths", "steps"), ("seq_len", 9), ("speaker", "steps")])
+def test_lengths_mark_padding_too(name, steps):
+    text = f"""(float[n, {steps}, 16] x, int32[n] {name}) => (float[n, ?, 2, 8] y) {{
+        by_time = Transpose<perm = [1, 0, 2]>(x)
+        states = GRU<hidden_size = 8, direction = "bidirectional">(by_time, w, r, "", {name})
+        y = Transpose<perm = [2, 0, 1, 3]>(states) }}"""
+    model, lengths = build(text, w=normal(2, 24, 16, scale=0.2), r=normal(2, 24, 8, scale=0.2)), np.array([9, 2, 5])
+    x = np.where(np.arange(9)[:, None] < lengths[:, None, None], normal(3, 9, 16), np.float32(-80))
+    got = gk.onnx.calibrate(model, {"x": x, name: lengths})["x"]
+    assert got.min == (-80 if name == "speaker" else x[x > -80].min())
+
+
 @pytest.mark.parametrize(("options", "left"), [({"shape": f"4, {LENGTH}"}, False), ({"positions": True}, True)])
 def test_padding_that_cannot_be_trimmed_sets_no_range(out, options, left):
     model, sentences = loud_padding(**options), single_sentences(48)
