@@ -4,14 +4,16 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ._evidence import Run, agree, differences, shows, tolerance_of
-from ._inputs import DeclaredInput, Feed
+from ._inputs import Feed
 from ._model import Model
 
+# Each input's shape in the model, where a free length is its name.
+_Declared: TypeAlias = Mapping[str, tuple[int | str, ...]]
 _ROWS_TRIED = 4
 # A mask that is added to the scores holds this or less for padding, and 0 for a token.
 _MILDEST_PENALTY = -1e4
@@ -162,16 +164,19 @@ class Padding:
 
     def _removed(self, source: str, feed: Feed, mask: str) -> list[Feed]:
         given, known = feed[mask], self._remedies[mask]
-        if len(feed) < 2:
+        if len(feed) < 2 or not (_may_be_a_mask(given) or _may_be_lengths(mask, given)):
             return [feed]
-        if _may_be_a_mask(given):
-            length = given.shape[-1]
-            axes = _token_axes(feed, mask, length, (self._inputs[mask].shape or ("any",))[-1], self._inputs)
-        elif _may_be_lengths(mask, given) and (found := _axis_measured_by(feed, given, self._inputs)):
-            length, declared = found
-            axes = _token_axes(feed, mask, length, declared, self._inputs)
-        else:
+        declared = {name: self._inputs[name].shape or ("any",) * x.ndim for name, x in feed.items()}
+        time_first = _with_rows_second(feed, mask, declared)
+        declared |= {name: (declared[name][1], declared[name][0], *declared[name][2:]) for name in time_first}
+        by_row = _swapped(feed, time_first)
+        found = (
+            (given.shape[-1], declared[mask][-1]) if _may_be_a_mask(given) else _measured_by(by_row, given, declared)
+        )
+        if found is None:
             return [feed]
+        length, declared_as = found
+        axes = _token_axes(by_row, mask, length, declared_as, declared)
         marks = _marks(given, length)
         if marks.min() == marks.max():
             is_all_padding = any(remedy and remedy.token_mark != marks.max() for remedy in known.values())
@@ -181,15 +186,19 @@ class Padding:
         # Trimming on the left moves the tokens, which changes more models' results than trimming on the right.
         sides = bool((marks[..., 1:] < marks[..., :-1]).any()), bool((marks[..., 1:] > marks[..., :-1]).any())
         if sides not in known:
-            number = shows(self._model, *(functools.partial(_serves, r, feed, mask, axes) for r in _REMEDIES))
+
+            def serves(remedy: _Remedy, run: Run) -> bool:
+                return _serves(remedy, by_row, mask, axes, lambda own: run(_swapped(own, time_first)))
+
+            number = shows(self._model, *(functools.partial(serves, remedy) for remedy in _REMEDIES))
             known[sides] = None if number is None else _REMEDIES[number]
         if (remedy := known[sides]) is None:
             return [feed]
-        batch = _Padded(feed, mask, remedy.token_mark, axes)
+        batch = _Padded(by_row, mask, remedy.token_mark, axes)
         if _is_square(given) and not batch.hides_padding_from_all():
             return [feed]
         self.example = self.example or (source, feed)
-        return remedy.apply(batch)
+        return [_swapped(piece, time_first) for piece in remedy.apply(batch)]
 
 
 def _serves(remedy: _Remedy, feed: Feed, mask: str, token_axes: Mapping[str, int], run: Run) -> bool:
@@ -232,12 +241,25 @@ def _marks(mask: np.ndarray, length: int) -> np.ndarray:
     return mask.reshape(len(mask), -1, length)[:, 0]
 
 
-def _axis_measured_by(
-    feed: Feed, lengths: np.ndarray, inputs: Mapping[str, DeclaredInput]
-) -> tuple[int, int | str] | None:
+def _with_rows_second(feed: Feed, mask: str, declared: _Declared) -> list[str]:
+    """The inputs of a model that has time on axis 0, as PyTorch's recurrent layers and transformers do by default."""
+    rows, others = len(feed[mask]), {name: x.shape for name, x in feed.items() if name != mask and x.ndim > 1}
+    second = [
+        name
+        for name, shape in others.items()
+        if shape[1] == rows and (shape[0] != rows or declared[name][1] == declared[mask][0] != declared[name][0])
+    ]
+    return [] if any(shape[0] == rows and name not in second for name, shape in others.items()) else second
+
+
+def _swapped(feed: Feed, names: list[str]) -> Feed:
+    return feed | {name: np.ascontiguousarray(feed[name].swapaxes(0, 1)) for name in names}
+
+
+def _measured_by(feed: Feed, lengths: np.ndarray, declared: _Declared) -> tuple[int, int | str] | None:
     """The length of the first axis that can hold the rows, and how it is declared. Fixed ones come second."""
     axes = [
-        (x.shape[axis], (inputs[name].shape or ("any",) * x.ndim)[axis])
+        (x.shape[axis], declared[name][axis])
         for name, x in feed.items()
         for axis in range(1, x.ndim)
         if len(x) == len(lengths)
@@ -250,12 +272,9 @@ def _is_named_as_a_mask(name: str) -> bool:
     return "mask" in name.lower()
 
 
-def _token_axes(
-    feed: Feed, mask: str, length: int, declared_as: int | str, inputs: Mapping[str, DeclaredInput]
-) -> dict[str, int]:
+def _token_axes(feed: Feed, mask: str, length: int, declared_as: int | str, declared: _Declared) -> dict[str, int]:
     """The axes that the model declares as it does the mask's length. If there are none, any free ones as long."""
     rows = len(feed[mask])
-    declared = {name: inputs[name].shape or ("any",) * x.ndim for name, x in feed.items()}
     as_long = [
         (name, axis)
         for name, x in feed.items()

@@ -191,6 +191,16 @@ def test_lengths_mark_padding_too(name, steps):
     assert got.min == (-80 if name == "speaker" else x[x > -80].min())
 
 
+@pytest.mark.parametrize(("steps", "count"), [("steps", 3), ("steps", 9), (9, 3), ("steps", 1)])
+def test_padding_is_left_out_where_time_comes_first(steps, count):
+    text = f"""(float[{steps}, n, 16] x, int32[n] lengths, float[1, n, 8] first) => (float[1, n, 8] y) {{
+        states, y = GRU<hidden_size = 8>(x, w, r, "", lengths, first) }}"""
+    model, lengths = build(text, w=normal(1, 24, 16, scale=0.2), r=normal(1, 24, 8)), np.resize([2, 9, 5], count)
+    x = np.where((np.arange(9)[:, None] < lengths)[..., None], normal(9, count, 16), np.float32(-80))
+    got = gk.onnx.calibrate(model, {"x": x, "lengths": lengths, "first": normal(1, count, 8)})["x"]
+    assert (got.min, got.max) == (x[x > -80].min(), x.max())
+
+
 @pytest.mark.parametrize(("options", "left"), [({"shape": f"4, {LENGTH}"}, False), ({"positions": True}, True)])
 def test_padding_that_cannot_be_trimmed_sets_no_range(out, options, left):
     model, sentences = loud_padding(**options), single_sentences(48)
