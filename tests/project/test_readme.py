@@ -28,6 +28,12 @@ def test_the_first_lines_print_their_digest(name, capsys):
     assert f"# {capsys.readouterr().out.strip()} on both" in recipe("gpukern")
 
 
+@pytest.mark.native
+def test_moving_a_numpy_program():
+    names = names_after("Move a NumPy program to the GPU")
+    assert np.std(host(names["end"] - names["start"])) == pytest.approx(10, rel=0.1)
+
+
 @pytest.mark.frameworks
 def test_training_in_bfloat16():
     # It starts above 1.
