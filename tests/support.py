@@ -80,14 +80,15 @@ def assert_frequencies(draws, weights):
     assert stats.chisquare(observed[expected > 0], expected[expected > 0]).pvalue > FALSE_ALARM
 
 
-def run_plan(backend, plan, *arrays):
-    """Runs plan(computer, *arrays), which may write any of these arrays of the backend's own."""
+def run_plan(backend, plan, *arrays, in_place=True):
+    """Runs plan(computer, *arrays) on arrays of the backend's own. Signals wait for a call that is `in_place`."""
     names = [f"array {i}" for i in range(len(arrays))]
 
     def run(computer, results, args, stream, origin):
         plan(computer, *(getattr(args, name) for name in names))
 
-    op = Op("a plan", dict.fromkeys(names, ARRAY), lambda _: [], run, uncut, mutates=tuple(names), traced=False)
+    written = tuple(names) if in_place else ()
+    op = Op("a plan", dict.fromkeys(names, ARRAY), lambda _: [], run, uncut, mutates=written, traced=False)
     with gk.use_backend(backend.name):
         apply(op, dict(zip(names, arrays, strict=True)), {})
 

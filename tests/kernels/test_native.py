@@ -100,6 +100,9 @@ def wait_for_a_flag(monkeypatch):
     """Launches one block that runs until words[0] is set, and has a signal arrive while it runs."""
     monkeypatch.setattr(native, "source", lambda _: sources.spliced("common/portable.cuh") + WAITS_FOR_A_FLAG)
 
+    def wait(device, words):
+        device.launch(("waits", ()), "waits", 1, words)
+
     def launch(words, handler):
         def once_it_runs(*arguments):
             if words[1]:
@@ -109,7 +112,7 @@ def wait_for_a_flag(monkeypatch):
         before = signal.signal(signal.SIGALRM, once_it_runs)
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
         try:
-            run_plan(native.NativeBackend(), lambda device, own: device.launch(("waits", ()), "waits", 1, own), words)
+            run_plan(native.NativeBackend(), wait, words, in_place=False)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, before)
