@@ -267,7 +267,8 @@ def test_dask_keeps_float8_chunks_as_float8(xp):
     assert_same_bits([lazy.compute(scheduler="sync"), gk.to_numpy(lazy)], [expected] * 2)
 
 
-def test_the_fixture_catches_what_numpy_lets_through(tmp_path):
+def test_the_fixture_catches_what_numpy_lets_through(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (tmp_path / "conftest.py").write_text('import gpukern\n\npytest_plugins = ["gpukern.testing"]\n')
     (tmp_path / "test_user.py").write_text(
         "import gpukern as gk, numpy as np\n"

@@ -155,8 +155,8 @@ def test_a_header_that_nvrtc_lacks_is_caught():
 
 @pytest.mark.parametrize("parameters", ["i64 n, f32 x", "i32 n, f64 x", "i64 n, i64 x", "i64 n", "i64 n, f64 x, f64 y"])
 def test_a_wrong_signature_is_caught(parameters):
-    assert declared(ptx_of(planted("i64 n, f64 x", "")), "planted") == sent((1, 1.0))
-    assert declared(ptx_of(planted(parameters, "")), "planted") != sent((1, 1.0))
+    assert declared(ptx_of(planted("i64 n, f64 x", "")), "planted") == sent(("q", "d"))
+    assert declared(ptx_of(planted(parameters, "")), "planted") != sent(("q", "d"))
 
 
 @pytest.mark.parametrize("value", ["fmaf(x[0], x[1], x[2])", "__logf(x[0])", "logf(x[0])", "__fdividef(x[0], x[1])"])

@@ -71,7 +71,7 @@ def custom(
     const Stream stream(STREAM_ARGUMENTS);
     for (const i64 at : thread_share(count)) {{
         const u64 place = place_of(origin, at);
-        const i64 user_i = item_size ? place % item_size : place;
+        [[maybe_unused]] const i64 user_i = item_size ? place % item_size : place;
         {newline.join(variables)}
         [&]() -> void {{ do {{
 #line 1 "{Body.FILE}"
