@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 
 import numpy as np
@@ -140,6 +141,14 @@ def backend(request):
     """Forces each chosen backend in turn, so host arrays are copied to it and results copied back."""
     with gk.use_backend(request.param):
         yield backends.backend_for(None)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A process in the background starts with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

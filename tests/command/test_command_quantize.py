@@ -221,14 +221,10 @@ def test_no_input_is_overwritten(capfd, output):
 def test_a_signal_leaves_no_scratch_file(tmp_path, monkeypatch, stage, number):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(f"gpukern.onnx.{stage}", lambda *_: os.kill(os.getpid(), number))
-    # A shell's background job starts with SIGINT ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         status = main([*COMMAND, "x.npy"])
     except SystemExit as ended:
         status = ended.code
-    finally:
-        signal.signal(signal.SIGINT, before)
     assert status == 128 + number
     assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "x.npy"]
 

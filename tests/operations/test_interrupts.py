@@ -63,14 +63,6 @@ def interrupted(call, after_events):
     return events
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_raises():
-    """A process in the background starts with it ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.parametrize("backend_name", ["numpy", pytest.param("native", marks=pytest.mark.native)])
 @pytest.mark.parametrize(
     "case", [function_step, pytest.param(optimizer_step, marks=pytest.mark.frameworks), add_in_place, draw_in_place]
