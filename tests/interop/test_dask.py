@@ -59,7 +59,7 @@ def test_cupy_chunks_give_cupy_chunks(name):
         assert computed.dtype == result.dtype
         if isinstance(computed, gk.Float8Array):
             computed = computed.view(np.uint8)
-        assert isinstance(computed, cupy.ndarray) == (name not in ("mse", "entropy", "by channel"))
+        assert isinstance(computed, cupy.ndarray) == (name not in ("mse", "entropy", "by channel", "an outlier"))
         assert_same_bits(computed, wanted.view(np.uint8) if wanted.dtype.name.startswith("float8") else wanted)
 
 
