@@ -41,6 +41,8 @@ def _warm_call(backend: str, title: str) -> Call:
 
 def serve() -> None:
     """Answers each line [backend, title] with that call's microseconds."""
+    # Both checkouts get the same core, since those of a shared machine can differ in speed by half.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     for line in sys.stdin:
         backend, title = json.loads(line)
         with gk.use_backend(backend):

@@ -95,9 +95,11 @@ def words_of_keys(keys: np.ndarray, salts: np.ndarray, index: np.ndarray, slot: 
 def words(stream: Stream, index: np.ndarray, slot: Any) -> np.ndarray:
     """uint32 of shape (n, 4) for uint64 positions. `slot` is an int, or a uint64 for each."""
     keys, salt = _identity(stream)
+    if 0 < len(index) <= _CALLS_AT_ONCE:
+        return rounds(index, slot ^ salt, keys)
     slots = np.broadcast_to(slot ^ salt, index.shape)
     pieces = [rounds(index[calls], slots[calls], keys) for calls in slices(len(index), _CALLS_AT_ONCE)]
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [np.empty((0, 4), UINT32)])
+    return np.concatenate(pieces or [np.empty((0, 4), UINT32)])
 
 
 def four(stream: Stream, index: np.ndarray, slot: Any, dtype: DType) -> np.ndarray:

@@ -159,12 +159,14 @@ def _steps(x: np.ndarray, scale: Operand, piece: slice) -> np.ndarray:
 
 
 def _zero_points(zero: Operand, shape: tuple[int, ...], piece: slice, codes: Codes) -> np.ndarray:
-    return np.clip(read(zero, shape, piece, INT64), codes.low, codes.high).astype(np.int32)
+    return np.minimum(np.maximum(read(zero, shape, piece, INT64), codes.low), codes.high).astype(np.int32)
 
 
 def _dequantized(given: np.ndarray, dtype: DType, out: np.ndarray, scale: Operand, zero: Operand, piece: slice) -> Any:
     real = wide(out.dtype)
-    if dtype in INTEGERS:
+    if dtype in INTEGERS and given.itemsize < 4 and type(zero) is int and zero == 0:
+        values = given.astype(real)
+    elif dtype in INTEGERS:
         values = (given.astype(UINT32) - read(zero, out.shape, piece, UINT32)).view(np.int32).astype(real)
     else:
         values = decode(given, dtype, real)
