@@ -9,7 +9,7 @@ from ..._core.dtypes import E4M3, E8M0, FLOAT32, UINT32, UINT64
 from ..interface import AdamwOptions, BlockFormat, Operand, Stream, Trained
 from .backend import reference
 from .blocks import block_peaks, block_scales
-from .chunks import CHUNK, runs
+from .chunks import batches
 from .formats import bits, convert, decode
 from .philox import words
 from .rounding import Noise, add_and_round
@@ -17,7 +17,6 @@ from .rounding import Noise, add_and_round
 _MXFP8 = BlockFormat(32, E4M3, E8M0)
 # FIXES BITS: the slots of a parameter's three roundings, each of which takes two.
 _SLOTS_PER_PLACE, _PARAM_SLOT, _EXP_AVG_SLOT, _EXP_AVG_SQ_SLOT = 8, 0, 2, 4
-_BATCH = 2 * CHUNK
 _MOST_GRADIENT, _MOST_VARIANCE = np.float32(2.0**63), np.float32(2.0**127)
 
 
@@ -187,19 +186,6 @@ def _step_mxfp8(batch: _Batch, factors: _Factors, g: np.ndarray, given: np.ndarr
     return np.where(quiet, g * factors.mean_weight, means), np.where(quiet, np.abs(g), roots * factors.root_correction)
 
 
-def _batches(parameters: Sequence[Trained]) -> Iterator[list[_Segment]]:
-    batch, size = list[_Segment](), 0
-    for trained in parameters:
-        for positions, groups, inside in runs(trained.origin, trained.exp_avg.size, 8, _BATCH):
-            if size + 8 * len(groups) > _BATCH and batch:
-                yield batch
-                batch, size = [], 0
-            batch.append(_Segment(trained, positions, groups, inside))
-            size += 8 * len(groups)
-    if batch:
-        yield batch
-
-
 @reference
 def adamw_step(parameters: Sequence[Trained], grad_scale: Operand, skip: Operand, stream: Stream, counts: bool) -> None:
     """Updates each parameter and its moments in place. A step below 1 makes its parameter NaN.
@@ -220,7 +206,7 @@ def adamw_step(parameters: Sequence[Trained], grad_scale: Operand, skip: Operand
         name = words(stream._replace(seed=options.seed), np.array([options.step], UINT64), 0)
         seed, tag = name.view(UINT64)[0].tolist()
         factors = _factors(options, float(grad_scale))
-        for segments in _batches(members):
+        for segments in batches(((own, own.origin, own.exp_avg.size) for own in members), _Segment):
             _step_batch(_Batch(segments, Stream(seed, tag, 0)), factors, members[0].exp_avg_scales is not None)
     for trained in parameters if counts else ():
         trained.options.step[...] += 1

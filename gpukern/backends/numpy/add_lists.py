@@ -1,6 +1,6 @@
 """`stochastic_add` on lists, as in add_lists.cu."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +8,9 @@ import numpy as np
 from ..._core.dtypes import FLOAT64, UINT64, wide
 from ..interface import Addition, Operand, Stream
 from .backend import reference
-from .chunks import CHUNK, runs
+from .chunks import batches
 from .formats import bits, convert
 from .rounding import Noise, round_to_float
-
-_BATCH = 2 * CHUNK
 
 
 class _Piece(NamedTuple):
@@ -22,20 +20,6 @@ class _Piece(NamedTuple):
     positions: slice
     groups: np.ndarray
     inside: Any
-
-
-def _batches(additions: Sequence[Addition]) -> Iterator[list[_Piece]]:
-    """Small arrays share NumPy's calls."""
-    batch, size = list[_Piece](), 0
-    for addition in additions:
-        for positions, groups, inside in runs(addition.origin, addition.out.size, 8, _BATCH):
-            if batch and size + 8 * len(groups) > _BATCH:
-                yield batch
-                batch, size = [], 0
-            batch.append(_Piece(addition, positions, groups, inside))
-            size += 8 * len(groups)
-    if batch:
-        yield batch
 
 
 def _joined(batch: list[_Piece], field: str) -> np.ndarray:
@@ -59,7 +43,7 @@ def add_lists(additions: Sequence[Addition], alpha: Operand, beta: Operand, stre
     for own in additions:
         alike.setdefault((own.out.dtype, own.update.dtype, own.x is not None), []).append(own)
     for (dtype, update_dtype, adds), members in alike.items():
-        for batch in _batches(members):
+        for batch in batches(((own, own.origin, own.out.size) for own in members), _Piece):
             sums = convert(_joined(batch, "update"), FLOAT64 if adds else wide(update_dtype))
             if adds:
                 sums = convert(_joined(batch, "x"), FLOAT64) * float(beta) + sums * float(alpha)

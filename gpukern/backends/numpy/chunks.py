@@ -1,8 +1,8 @@
 """Walking arrays in pieces that stay in the cache, so that memory use does not grow with size."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from ..interface import Operand, Origin, Shard
 from .formats import convert
 
 CHUNK = 2**15
+_BATCH = 2 * CHUNK
+_Piece = TypeVar("_Piece")
 
 
 def slices(count: int, step: int = CHUNK) -> Iterator[slice]:
@@ -45,6 +47,24 @@ def runs(origin: Origin, count: int, size: int, step: int = CHUNK) -> Iterator[t
         places = (leads + np.arange(len(starts)) * each * size)[:, None] + np.arange(width)
         groups = starts[:, None] // size + indices(0, each)
         yield slice(begin, rows.stop * width), groups.reshape(-1), places.reshape(-1)
+
+
+def batches(arrays: Iterable[tuple[Any, Origin, int]], piece: Callable[..., _Piece]) -> Iterator[list[_Piece]]:
+    """The `runs` of 8 of many arrays, gathered so that small ones share NumPy's calls.
+
+    Each array comes as its owner, its origin and its size. Each run becomes `piece(owner, positions, groups, inside)`.
+    """
+    batch: list[_Piece] = []
+    size = 0
+    for owner, origin, count in arrays:
+        for positions, groups, inside in runs(origin, count, 8, _BATCH):
+            if batch and size + 8 * len(groups) > _BATCH:
+                yield batch
+                batch, size = [], 0
+            batch.append(piece(owner, positions, groups, inside))
+            size += 8 * len(groups)
+    if batch:
+        yield batch
 
 
 def indices(first: int, count: int) -> np.ndarray:
